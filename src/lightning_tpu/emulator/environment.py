@@ -1,0 +1,56 @@
+"""The environment variables that turn a process, and all that it starts, into an emulated host."""
+
+import json
+import os
+from dataclasses import dataclass
+
+from lightning_tpu import EMULATE_VARIABLE
+from lightning_tpu.emulator.topology import Topology
+
+_FAST_COMPILATION = "--xla_cpu_use_fusion_emitters=false"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What one host needs to know.
+
+    Attributes:
+        host: This host's index in the slice.
+        slice_id: Shared by the hosts of a slice, which find each other through it.
+        end_with_parent: Whether forked processes are killed when their parent ends, so that a job that would leave
+            orphans on a TPU leaves none here.
+
+    """
+
+    topology: Topology
+    host: int = 0
+    slice_id: str = ""
+    end_with_parent: bool = False
+
+    @classmethod
+    def from_environment(cls) -> "Settings":
+        fields = json.loads(os.environ[EMULATE_VARIABLE])
+        return cls(Topology.parse(fields.pop("topology"), fields.pop("permute_ranks")), **fields)
+
+    def variables(self) -> dict[str, str]:
+        topology = self.topology
+        fields = {**vars(self), "topology": topology.name, "permute_ranks": topology.permute_ranks}
+        flags = os.environ.get("XLA_FLAGS", "")
+        # A blocked collective occupies a thread of both pools
+        pool_size = str(2 * topology.threads + 2)
+        return {
+            EMULATE_VARIABLE: json.dumps(fields),
+            **offline_variables(topology.accelerator_type),
+            "CPU_NUM_DEVICES": str(topology.local_size),
+            # The asynchronous client holds the GIL while it waits for a running graph, which a collective then needs.
+            # `torch_xla.sync()` is asynchronous without it.
+            "PJRT_CPU_ASYNC_CLIENT": "0",
+            "XLA_THREAD_POOL_SIZE": pool_size,
+            "PJRT_NPROC": pool_size,
+            "XLA_FLAGS": flags if "xla_cpu_use_fusion_emitters" in flags else f"{flags} {_FAST_COMPILATION}".strip(),
+        }
+
+
+def offline_variables(accelerator_type: str = "v3-8") -> dict[str, str]:
+    """Select the CPU runtime, and keep torch_xla from asking the cloud's metadata server which TPU this is."""
+    return {"PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "TPU_ACCELERATOR_TYPE": accelerator_type}

@@ -1,0 +1,93 @@
+"""Makes torch_xla find an emulated host's chips, and number its devices as a TPU slice does."""
+
+import concurrent.futures
+import ctypes
+import itertools
+import os
+import signal
+import threading
+import uuid
+from typing import Any
+
+import torch
+import torch_xla
+import torch_xla.core.xla_model as xm
+import torch_xla.runtime as xr
+from torch_xla._internal import tpu
+from torch_xla.experimental import plugins
+
+from lightning_tpu.emulator import collectives, custom_call, primitives
+from lightning_tpu.emulator.environment import Settings
+from lightning_tpu.emulator.interconnect import Link
+
+_ADDRESS_VARIABLE = "LIGHTNING_TPU_INTERCONNECT"
+_PR_SET_PDEATHSIG = 1
+
+
+def emulate_from_environment() -> None:
+    """Turn this process into the host that ``lightning-tpu emulate`` described. The runtime must not have started."""
+    settings = Settings.from_environment()
+    topology = settings.topology
+    custom_call.entry_points()  # once, ahead of any fork
+    plugin = _EmulatedPlugin(settings)
+    plugins.using_dynamic_plugins = lambda: True
+    plugins.default = lambda: plugin
+    tpu.num_available_chips = lambda: topology.processes
+    tpu.num_logical_cores_per_chip = lambda: topology.threads
+    collectives.install()
+    os.register_at_fork(after_in_child=primitives.detach)
+    if settings.end_with_parent:
+        _end_children_with_their_parents()
+
+
+class _EmulatedPlugin(plugins.DevicePlugin):
+    """The steps that ``xmp.spawn`` leaves to a device's plugin."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self._settings = settings
+        self._launches = itertools.count()
+
+    def host_index(self) -> int:
+        return self._settings.host
+
+    def physical_chip_count(self) -> int:
+        # Asked once per launch, before its processes start. Hosts launch in step, so they arrive at the same address.
+        slice_id = self._settings.slice_id or uuid.uuid4().hex
+        os.environ[_ADDRESS_VARIABLE] = f"lightning-tpu-{slice_id}-{next(self._launches)}"
+        return self._settings.topology.processes
+
+    def configure_single_process(self) -> None:
+        pass
+
+    def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
+        topology = self._settings.topology
+        ranks = [topology.global_rank(self._settings.host, local_rank, thread) for thread in range(topology.threads)]
+        os.environ["CPU_NUM_DEVICES"] = str(topology.threads)
+        native = torch_xla._XLAC
+        native._xla_get_device_ordinal = lambda device: ranks[torch.device(device).index]
+        native._xla_get_default_device_ordinal = lambda: ranks[torch_xla.device().index]
+        xr.global_device_count = lambda: topology.world_size
+
+        links = [Link(os.environ[_ADDRESS_VARIABLE], rank, topology.world_size) for rank in ranks]
+        with concurrent.futures.ThreadPoolExecutor(len(links)) as pool:
+            list(pool.map(Link.connect, links))
+        primitives.attach(dict(enumerate(links)))
+        for device in xm.get_xla_supported_devices():
+            # torch_xla's table of tokens has no lock, so fill it before the threads start
+            native._set_all_reduce_token(device, None)
+
+
+def _end_children_with_their_parents() -> None:
+    prctl: Any = ctypes.CDLL(None).prctl
+    forking = threading.local()
+
+    def note_thread() -> None:
+        forking.from_main_thread = threading.current_thread() is threading.main_thread()
+
+    def tie_to_parent() -> None:
+        # The kernel sends the signal when the forking *thread* ends, so only the main thread's children can be tied
+        if forking.from_main_thread:
+            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    os.register_at_fork(before=note_thread, after_in_child=tie_to_parent)

@@ -1,0 +1,104 @@
+"""Carries collectives between ranks over abstract unix sockets, which leave no file. Rank 0 combines the data."""
+
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from lightning_tpu.emulator import EmulatorError
+
+_CONNECT_TIMEOUT = 120  # seconds
+
+Combine = Callable[[list[bytes]], bytes]
+
+
+class Link:
+    """One rank's end of the interconnect. Once a collective has failed, all later ones fail with the same message."""
+
+    def __init__(self, address: str, rank: int, world_size: int) -> None:
+        self._address = f"\0{address}"
+        self._rank = rank
+        self._world_size = world_size
+        self._peers: dict[int, Connection] = {}
+        self._failure = ""
+
+    def connect(self) -> None:
+        """Wait for all other ranks, as a TPU's runtime does when it starts."""
+        if self._rank == 0:
+            self._accept_peers()
+            return
+        deadline = time.monotonic() + _CONNECT_TIMEOUT
+        with socket.socket(socket.AF_UNIX) as client:
+            while client.connect_ex(self._address):
+                if time.monotonic() > deadline:
+                    raise EmulatorError(f"Rank 0 did not start within {_CONNECT_TIMEOUT} s.")
+                time.sleep(0.005)
+            self._peers[0] = Connection(client.detach())
+        self._peers[0].send_bytes(str(self._rank).encode())
+
+    def _accept_peers(self) -> None:
+        with socket.socket(socket.AF_UNIX) as server:
+            server.bind(self._address)
+            server.listen(self._world_size)
+            server.settimeout(_CONNECT_TIMEOUT)
+            while len(self._peers) < self._world_size - 1:
+                try:
+                    peer = Connection(server.accept()[0].detach())
+                except TimeoutError:
+                    missing = sorted(set(range(1, self._world_size)) - set(self._peers))
+                    raise EmulatorError(f"Ranks {missing} did not start within {_CONNECT_TIMEOUT} s.") from None
+                self._peers[int(peer.recv_bytes())] = peer
+
+    def close(self) -> None:
+        for peer in self._peers.values():
+            peer.close()
+
+    def exchange(self, description: str, payload: bytes, combine: Combine) -> bytes:
+        """Return ``combine(every rank's payload)``, provided that all ranks give the same description."""
+        if not self._failure:
+            try:
+                if self._rank == 0:
+                    return self._lead(description, payload, combine)
+                return self._follow(description, payload)
+            except EmulatorError as error:
+                self._failure = str(error)
+                if self._rank == 0:
+                    self._tell_peers(self._failure.encode())
+        raise EmulatorError(self._failure)
+
+    def _follow(self, description: str, payload: bytes) -> bytes:
+        leader = self._peers[0]
+        with suppress(OSError):  # rank 0 may have left a message before it went
+            leader.send_bytes(description.encode())
+            leader.send_bytes(payload)
+        if failure := self._receive(0, description):
+            raise EmulatorError(failure.decode())
+        return self._receive(0, description)
+
+    def _lead(self, description: str, payload: bytes, combine: Combine) -> bytes:
+        ranks_by_description = defaultdict(list, {description: [0]})
+        payloads = [payload]
+        for rank in range(1, self._world_size):
+            ranks_by_description[self._receive(rank, description).decode()].append(rank)
+            payloads.append(self._receive(rank, description))
+        if len(ranks_by_description) > 1:
+            lines = sorted((rank, text) for text, ranks in ranks_by_description.items() for rank in ranks)
+            listing = "".join(f"\n  rank {rank}: {text}" for rank, text in lines)
+            raise EmulatorError(f"The ranks ran mismatched collectives, which would hang or crash a TPU:{listing}")
+        result = combine(payloads)
+        self._tell_peers(b"", result)
+        return result
+
+    def _receive(self, rank: int, description: str) -> bytes:
+        try:
+            return self._peers[rank].recv_bytes()
+        except (EOFError, OSError):
+            raise EmulatorError(f"Rank {rank} has ended, while others wait for it in {description}.") from None
+
+    def _tell_peers(self, *messages: bytes) -> None:
+        for peer in self._peers.values():
+            with suppress(OSError):  # noticed in the next collective
+                for message in messages:
+                    peer.send_bytes(message)

@@ -1,0 +1,153 @@
+"""The two lazy operations that every emulated collective is built from: reduce and gather.
+
+Each is a custom call in the XLA graph, so it runs when the graph does, and only if its result is needed. An eager
+imitation would hide the deadlocks that this causes on a TPU.
+"""
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import re
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch_xla
+from torch import Tensor
+
+from lightning_tpu.emulator import EmulatorError, custom_call
+from lightning_tpu.emulator.interconnect import Combine, Link
+
+_REDUCTIONS: dict[str, Any] = {
+    "sum": np.add,
+    "mul": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+}
+_SPECIAL_TYPES = {"pred": "?", "bf16": "u2"}
+
+_links: dict[int, Link] = {}  # by device index, as are the tokens
+_first_tokens: dict[int, Tensor] = {}
+_tokens: dict[int, Tensor] = {}
+_registered: set[str] = set()
+_registration = threading.Lock()
+
+
+def attach(links: dict[int, Link]) -> None:
+    """Connect this process's devices to the interconnect."""
+    _links.update(links)
+
+
+def detach() -> None:
+    """Close this process's ends of the interconnect."""
+    while _links:
+        _links.popitem()[1].close()
+
+
+def start_graph(device: torch.device) -> None:
+    """Forget the order of past collectives, as torch_xla does with its own token at every sync."""
+    _tokens.pop(device.index, None)
+    if _links:
+        # Without a live tensor, a sync waits behind the collective of device 0
+        _first_token(device)
+
+
+def reduce(operation: str, tensors: Sequence[Tensor], label: str) -> list[Tensor]:
+    """Combine each tensor elementwise over all ranks."""
+    if operation not in _REDUCTIONS:
+        raise EmulatorError(f"Unknown reduction {operation!r}. Use one of {', '.join(_REDUCTIONS)}.")
+    segments = [
+        (element, sum(tensor.numel() for tensor in group))
+        for element, group in itertools.groupby(tensors, key=lambda tensor: _element_type(tensor.dtype))
+    ]
+    results = _call(label, tensors, 1, functools.partial(_reduce_payloads, operation, segments))
+    return [result.reshape(tensor.shape) for result, tensor in zip(results, tensors, strict=True)]
+
+
+def gather(tensor: Tensor, world_size: int, label: str) -> Tensor:
+    """Stack every rank's tensor."""
+    return _call(label, [tensor], world_size, b"".join)[0].reshape(world_size, *tensor.shape)
+
+
+def _call(label: str, tensors: Sequence[Tensor], growth: int, combine: Combine) -> list[Tensor]:
+    if not _links:
+        raise EmulatorError(f"{label} needs the processes that `torch_xla.launch` or a multi-core strategy starts.")
+    if strays := [str(tensor.device) for tensor in tensors if tensor.device.type != "xla"]:
+        raise RuntimeError(f"Input tensor is not an XLA tensor: {label} got one on {strays[0]}.")
+    device = tensors[0].device
+    operands = ", ".join(f"{_element_type(tensor.dtype)}{list(tensor.shape)}" for tensor in tensors)
+    description = f"{label} of {operands}"
+    # torch_xla hashes a custom call by its name alone, so each signature has a name of its own
+    name = "collective_" + hashlib.sha256(description.encode()).hexdigest()[:16]
+    with _registration:
+        if name not in _registered:
+            sizes = [tensor.numel() * _numpy_type(_element_type(tensor.dtype)).itemsize for tensor in tensors]
+            custom_call.register(name, functools.partial(_execute, description, sizes, growth, combine))
+            _registered.add(name)
+    token = _tokens[device.index] if device.index in _tokens else _first_token(device)
+    # Flat operands leave XLA no layout to choose
+    inputs = [token, *(tensor.detach().reshape(-1) for tensor in tensors)]
+    shapes = [[1], *([growth * tensor.numel()] for tensor in tensors)]
+    dtypes = [tensor.dtype for tensor in inputs]
+    _tokens[device.index], *results = torch_xla._XLAC._xla_custom_call(
+        inputs, name, shapes, dtypes, True, "", custom_call.API_VERSION, {}
+    )
+    return results
+
+
+def _first_token(device: torch.device) -> Tensor:
+    """The token orders a graph's collectives, and tells the call which device runs it: threads share executables."""
+    if device.index not in _first_tokens:
+        _first_tokens[device.index] = torch.tensor([device.index], dtype=torch.int32).to(device)
+    return _first_tokens[device.index]
+
+
+def _execute(
+    description: str, sizes: list[int], growth: int, combine: Combine, outputs: Sequence[int], inputs: Sequence[int]
+) -> None:
+    index = ctypes.c_int32.from_address(inputs[0]).value
+    ctypes.c_int32.from_address(outputs[0]).value = index
+    payload = b"".join(_buffer(inputs[i], size) for i, size in enumerate(sizes, 1))
+    result = memoryview(_links[index].exchange(description, payload, combine))
+    start = 0
+    for i, size in enumerate(sizes, 1):
+        end = start + growth * size
+        _buffer(outputs[i], growth * size)[:] = result[start:end]
+        start = end
+
+
+def _buffer(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_char * size).from_address(address) if size else bytearray()).cast("B")
+
+
+def _reduce_payloads(operation: str, segments: list[tuple[str, int]], payloads: list[bytes]) -> bytes:
+    results, start = [], 0
+    for element, count in segments:
+        dtype = _numpy_type(element)
+        arrays = [np.frombuffer(payload, dtype, count, start) for payload in payloads]
+        if element == "bf16":
+            arrays = [(array.astype("u4") << 16).view("f4") for array in arrays]
+        with np.errstate(all="ignore"):
+            result = functools.reduce(_REDUCTIONS[operation], arrays)
+        if element == "bf16":  # round to nearest even
+            bits = result.view("u4")
+            result = ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(dtype)
+        results.append(result)
+        start += count * dtype.itemsize
+    return b"".join(result.data for result in results)
+
+
+@functools.cache
+def _element_type(dtype: torch.dtype) -> str:
+    """XLA's name for the type that holds ``dtype`` on the device. Under ``XLA_USE_BF16`` float32 is ``bf16``."""
+    probe = torch.zeros(2, dtype=dtype).to(torch_xla.device())
+    return re.findall(r"(\w+)\[2\]", torch_xla._XLAC._get_xla_tensors_text([probe]))[0]
+
+
+def _numpy_type(element: str) -> np.dtype:
+    return np.dtype(_SPECIAL_TYPES.get(element) or f"{element[0].replace('s', 'i')}{int(element[1:]) // 8}")

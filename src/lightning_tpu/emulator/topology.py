@@ -1,0 +1,56 @@
+"""The shape of an emulated slice, and how its ranks are numbered."""
+
+import re
+from dataclasses import dataclass
+
+# name: (hosts, processes per host, threads per process)
+_NAMED = {
+    "v2-8": (1, 4, 2),
+    "v3-8": (1, 4, 2),
+    "v4-8": (1, 4, 1),
+    "v5e-8": (1, 8, 1),
+    "v6e-8": (1, 8, 1),
+    "v4-16": (2, 4, 1),
+}
+
+
+@dataclass(frozen=True)
+class Topology:
+    """Each of ``hosts`` runs ``processes`` processes, and each of those one rank on each of ``threads`` threads."""
+
+    name: str
+    hosts: int
+    processes: int
+    threads: int
+    permute_ranks: bool = False
+
+    @classmethod
+    def parse(cls, name: str, permute_ranks: bool = False) -> "Topology":
+        if name in _NAMED:
+            return cls(name, *_NAMED[name], permute_ranks)
+        match = re.fullmatch(r"(?:([1-9]\d*)x)?([1-9]\d*)x([1-9]\d*)", name)
+        if match is None:
+            raise ValueError(
+                f"Unknown topology {name!r}. Use one of {', '.join(_NAMED)}, or PxT for P processes of T threads"
+                " (such as 2x2), or HxPxT for H such hosts."
+            )
+        hosts, processes, threads = (int(number) for number in match.groups("1"))
+        return cls(name, hosts, processes, threads, permute_ranks)
+
+    @property
+    def local_size(self) -> int:
+        return self.processes * self.threads
+
+    @property
+    def world_size(self) -> int:
+        return self.hosts * self.local_size
+
+    @property
+    def accelerator_type(self) -> str:
+        """The name under which torch_xla knows a TPU with as many threads per process."""
+        return self.name if self.name in _NAMED else "v3-8" if self.threads > 1 else "v4-8"
+
+    def global_rank(self, host: int, process: int, thread: int) -> int:
+        position = (host * self.processes + process) * self.threads + thread
+        # Reversed, rank 0 is the last thread of the last process of the last host
+        return self.world_size - 1 - position if self.permute_ranks else position
