@@ -1,0 +1,55 @@
+from contextlib import AbstractContextManager
+from typing import Any, Literal
+
+import torch
+from torch.nn import Module
+from typing_extensions import override
+
+from lightning.fabric.plugins.precision import xla as upstream
+from lightning.fabric.plugins.precision.xla_dtype import (
+    _convert_floats,
+    _convert_module,
+    _creation_context,
+    _forward_context,
+    _resolve_precision,
+)
+from lightning_tpu.graft import Amend
+
+_PRECISION_INPUT = Literal["32-true", "16-true", "bf16-true", "16-mixed", "bf16-mixed"]
+
+
+class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
+    """
+    Args:
+        precision: Full precision (32-true), half precision (16-true, bf16-true) or mixed precision (bf16-mixed).
+            16-mixed runs as bf16-mixed.
+    """
+
+    def __init__(self, precision: _PRECISION_INPUT) -> None:
+        if not upstream._XLA_AVAILABLE:
+            raise ModuleNotFoundError(str(upstream._XLA_AVAILABLE))
+        self.precision, self._desired_dtype = _resolve_precision(precision)
+
+    @override
+    def convert_module(self, module: Module) -> Module:
+        return _convert_module(module, self.precision)
+
+    @override
+    def tensor_init_context(self) -> AbstractContextManager:
+        return _creation_context(self.precision)
+
+    @override
+    def module_init_context(self) -> AbstractContextManager:
+        return _creation_context(self.precision)
+
+    @override
+    def forward_context(self) -> AbstractContextManager:
+        return _forward_context(self.precision)
+
+    @override
+    def convert_input(self, data: Any) -> Any:
+        return data if self.precision == "32-true" else _convert_floats(data, self._desired_dtype)
+
+    @override
+    def convert_output(self, data: Any) -> Any:
+        return data if self.precision == "32-true" else _convert_floats(data, torch.get_default_dtype())

@@ -1,0 +1,101 @@
+"""Messages between the XLA workers and the main process."""
+
+import pickle
+import socket
+import struct
+import threading
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from lightning.fabric.strategies.launchers.xla_pickling import _dumps, _loads, _Pickled, _trial_copy
+
+_SILENCE_LIMIT = 5  # seconds without a byte, within a message, after which its sender counts as dead
+
+
+class _Channel:
+    """One end of a connection. Unlike a ``multiprocessing`` queue, it holds one copy of the data and no files."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self._socket = end
+        self._lock = threading.RLock()
+
+    @classmethod
+    def pair(cls) -> tuple["_Channel", "_Channel"]:
+        """The main process's end, and the worker's."""
+        main_end, worker_end = socket.socketpair()
+        main_end.settimeout(_SILENCE_LIMIT)
+        worker_end.settimeout(None)
+        return cls(main_end), cls(worker_end)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def send(self, *message: Any) -> None:
+        buffers: list[pickle.PickleBuffer] = []
+        data = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
+        parts = [memoryview(data), *(buffer.raw() for buffer in buffers)]
+        with self._lock:
+            self._socket.sendall(struct.pack(f"<{len(parts) + 1}Q", len(parts), *map(len, parts)))
+            for part in parts:
+                self._socket.sendall(part)
+
+    def receive(self) -> tuple:
+        (count,) = struct.unpack("<Q", self._read(8))
+        data, *buffers = map(self._read, struct.unpack(f"<{count}Q", self._read(8 * count)))
+        return pickle.loads(data, buffers=buffers)  # noqa: S301
+
+    def ask(self, *message: Any) -> tuple:
+        with self._lock:
+            self.send(*message)
+            return self.receive()
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        remaining = memoryview(data)
+        while remaining:
+            count = self._socket.recv_into(remaining)
+            if count == 0:
+                raise ConnectionError("The other process has closed the connection.")
+            remaining = remaining[count:]
+        return data
+
+
+class _RemoteTraceback(Exception):
+    """Shown as the cause of an error that was raised in another process."""
+
+
+def _pack_error(error: BaseException, place: str, classes: Sequence[type]) -> tuple[_Pickled, str]:
+    """Keeps as much as can be sent of ``error``: at the least its message, and its nearest class that can."""
+    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    forms: list[Any] = [error, (type(error), error.args, vars(error))]
+    forms += [(cls, (str(error),), {}) for cls in type(error).__mro__ if issubclass(cls, BaseException)]
+    for form in forms:
+        with suppress(Exception):
+            if str(_build_error(_trial_copy(form, classes))) == str(error):
+                break
+    return _dumps(form, classes), f"{place} raised:\n\n{text}"
+
+
+def _unpack_error(form: _Pickled, text: str, classes: Sequence[type]) -> BaseException:
+    try:
+        error = _build_error(_loads(form, classes))
+    except Exception:  # its class is from a module that only the worker can import
+        error = RuntimeError(text.strip().rpartition("\n")[2])
+    error.__cause__ = _RemoteTraceback(text)
+    return error
+
+
+def _build_error(form: Any) -> BaseException:
+    if isinstance(form, BaseException):
+        return form
+    # Many exceptions can't be unpickled, because their `__init__` takes other arguments than they keep in `args`
+    cls, args, attributes = form
+    error = cls.__new__(cls)
+    error.args = args
+    vars(error).update(attributes)
+    return error

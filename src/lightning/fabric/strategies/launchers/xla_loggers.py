@@ -1,0 +1,194 @@
+"""Makes loggers behave across an XLA launch as they do in one process."""
+
+import functools
+import inspect
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Optional
+
+from torch.nn import Module
+
+from lightning.fabric.loggers.csv_logs import CSVLogger
+from lightning.fabric.loggers.tensorboard import TensorBoardLogger
+from lightning.fabric.strategies.launchers.xla_channel import _Channel, _pack_error, _unpack_error
+from lightning.fabric.strategies.launchers.xla_job import _XLAJob
+from lightning.fabric.strategies.launchers.xla_pickling import _dumps, _loads, _Pickled, _trial_copy
+from lightning.fabric.strategies.launchers.xla_snapshot import _ATOMS, _apply_changes, _Change, _children, _Snapshot
+from lightning.fabric.utilities.rank_zero import rank_zero_only
+from lightning.fabric.utilities.xla_objects import _broadcast_object
+
+_WRITING_METHODS = ("log_metrics", "log_hyperparams", "log_graph", "after_save_checkpoint", "save", "finalize")
+_THREAD_SEARCH_DEPTH = 5
+
+
+class _LaunchedLoggers:
+    """Made in the main process before the fork.
+
+    Rank 0 alone uses the loggers, and sends their state back. A logger that has a running thread stays in the main
+    process instead, because threads don't survive a fork, and rank 0 calls it there.
+
+    """
+
+    def __init__(self, job: _XLAJob, classes: Sequence[type]) -> None:
+        self._loggers = job.loggers
+        self._classes = classes
+        self._channel: Optional[_Channel] = None
+        for logger in self._loggers:
+            if isinstance(logger, CSVLogger) and logger._experiment is not None:
+                logger.save()  # or both processes would hold the waiting rows
+        # Lightning's own loggers say in `__getstate__` how they continue in another process
+        self._worker_states = {id(logger): logger.__getstate__() for logger in self._loggers if _is_portable(logger)}
+        self._remote = {
+            id(logger)
+            for logger in self._loggers
+            if _has_running_thread(self._worker_states.get(id(logger), logger), _THREAD_SEARCH_DEPTH, set())
+        }
+        modules = [root for root in job.snapshot.roots if isinstance(root, Module)]
+        self._known_in_calls = [*classes, *job.snapshot.constants, *modules]
+        local = [logger for logger in self._loggers if id(logger) not in self._remote]
+        self._snapshot = _Snapshot(local, [*job.snapshot.constants, *job.snapshot.roots])
+        self._known = [*classes, *self._snapshot.objects]
+
+    def enter_process(self) -> None:
+        """Prepares a worker process, before its ranks start."""
+        for logger in self._snapshot.roots:
+            vars(logger).update(self._worker_states.get(id(logger), {}))
+        for cls in {type(logger) for logger in self._loggers}:
+            self._redirect(cls, any(type(logger) is cls and id(logger) in self._remote for logger in self._loggers))
+        self._snapshot.mark()
+
+    def enter_rank(self, channel: _Channel) -> None:
+        """Gives all ranks the version that rank 0 picks. Returns once every rank has called it."""
+        versioned = [logger for logger in self._loggers if isinstance(logger, (CSVLogger, TensorBoardLogger))]
+        versions = None
+        if rank_zero_only.rank == 0:
+            self._channel = channel
+            versions = [
+                self._in_main_process(_claim_version, logger) if id(logger) in self._remote else _claim_version(logger)
+                for logger in versioned
+            ]
+        for logger, version in zip(versioned, _broadcast_object(versions, src=0)):
+            logger._version = version
+
+    def flush(self, failed: bool) -> None:
+        """Writes what is waiting, since a worker ends without running exit handlers."""
+        for logger in self._loggers:
+            if failed:
+                with suppress(Exception):  # the first error is the one to report
+                    logger.finalize("failed")
+            elif isinstance(logger, TensorBoardLogger):
+                if logger._experiment is not None:
+                    logger.experiment.flush()
+            elif isinstance(logger, CSVLogger) and logger._experiment is not None:
+                logger.save()
+
+    def collect(self, essentials_only: bool = False) -> _Pickled:
+        """Packs the loggers' state. The essentials keep a later stage in the same folder and file."""
+        changes = []
+        for index, logger in enumerate(self._snapshot.roots):
+            names = ("_version", "_experiment") if isinstance(logger, CSVLogger) else ("_version",)
+            found = [_Change(logger, ({name: vars(logger)[name] for name in names if name in vars(logger)}, []))]
+            if not essentials_only:
+                with suppress(Exception):
+                    complete = self._snapshot.changes(index)
+                    if id(logger) in self._worker_states:  # the main process keeps its own connection
+                        for change in complete:
+                            if change.target is logger:
+                                change.contents[0].pop("_experiment", None)
+                    _trial_copy(complete, self._known)
+                    found = complete
+            changes += found
+        return _dumps(changes, self._known)
+
+    def restore(self, pickled: _Pickled) -> None:
+        _apply_changes(_loads(pickled, self._known))
+
+    def serve(self, pickled: _Pickled) -> tuple:
+        """Runs in the main process a call that rank 0 has made."""
+        try:
+            function, args = _loads(pickled, self._known_in_calls)
+            result = function(*args)
+        except Exception as error:
+            return None, _pack_error(error, "The logger, in the main process,", self._classes)
+        try:
+            return _dumps(result, self._known_in_calls), None
+        except Exception:  # such as a handle on an upload, which is of no use elsewhere
+            return _dumps(None, []), None
+
+    def _in_main_process(self, function: Callable, *args: Any) -> Any:
+        assert self._channel is not None
+        result, error = self._channel.ask("call", _dumps((function, args), self._known_in_calls))
+        if error is not None:
+            raise _unpack_error(error[0], error[1], self._classes)
+        return _loads(result, self._known_in_calls)
+
+    def _redirect(self, cls: Any, has_remote: bool) -> None:
+        """Changes the class, in this worker process only."""
+
+        def redirected(name: str, method: Callable) -> Callable:
+            @functools.wraps(method)
+            def call(logger: Any, *args: Any, **kwargs: Any) -> Any:
+                if rank_zero_only.rank != 0 and name in _WRITING_METHODS:
+                    return None
+                if rank_zero_only.rank == 0 and id(logger) in self._remote:
+                    return self._in_main_process(operator.methodcaller(name, *args, **kwargs), logger)
+                return method(logger, *args, **kwargs)
+
+            return call
+
+        for name in dir(cls) if has_remote else _WRITING_METHODS:
+            if not name.startswith("_") and inspect.isfunction(inspect.getattr_static(cls, name, None)):
+                setattr(cls, name, redirected(name, getattr(cls, name)))
+
+        experiment = getattr(cls, "experiment", None)
+        if has_remote and isinstance(experiment, property):
+
+            def remote_experiment(logger: Any) -> Any:
+                if rank_zero_only.rank == 0 and id(logger) in self._remote:
+                    return _RemoteExperiment(functools.partial(self._in_main_process, _use_experiment, logger))
+                return experiment.__get__(logger)
+
+            cls.experiment = experiment.getter(remote_experiment)
+
+
+class _RemoteExperiment:
+    """Stands for the ``experiment`` of a logger that stays in the main process."""
+
+    def __init__(self, apply: Callable[[Callable], Any]) -> None:
+        self._apply = apply
+
+    def __getattr__(self, name: str) -> Any:
+        if self._apply(lambda experiment: callable(getattr(experiment, name))):
+            return lambda *args, **kwargs: self._apply(operator.methodcaller(name, *args, **kwargs))
+        return self._apply(operator.attrgetter(name))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._apply(operator.itemgetter(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._apply(operator.methodcaller("__setitem__", key, value))
+
+
+def _use_experiment(logger: Any, function: Callable) -> Any:
+    return function(logger.experiment)
+
+
+def _claim_version(logger: Any) -> Any:
+    logger._fs.makedirs(logger.log_dir, exist_ok=True)
+    return logger.version
+
+
+def _is_portable(logger: Any) -> bool:
+    owner = str(getattr(getattr(type(logger), "__getstate__", None), "__module__", ""))
+    return owner.startswith(("lightning.fabric.", "lightning.pytorch."))
+
+
+def _has_running_thread(obj: Any, depth: int, seen: set[int]) -> bool:
+    if issubclass(type(obj), threading.Thread):
+        return obj.is_alive() and obj is not threading.current_thread()
+    if depth == 0 or id(obj) in seen or issubclass(type(obj), (*_ATOMS, Module)) or inspect.ismodule(obj):
+        return False
+    seen.add(id(obj))
+    return any(_has_running_thread(child, depth - 1, seen) for child in _children(obj))

@@ -1,0 +1,218 @@
+"""Copies and pickles objects that ``pickle`` refuses, relying on the other side being a fork of this process."""
+
+import copy
+import io
+import marshal
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Optional
+
+import numpy as np
+from torch import Tensor
+from torch.optim import Optimizer
+
+from lightning.fabric.utilities.tensor_pickler import _TensorPickler
+from lightning.fabric.utilities.xla_progress import _tick
+
+_RESOURCE_MODULES = ("_thread", "threading", "queue", "concurrent", "multiprocessing", "socket", "subprocess")
+
+
+def _is_resource(obj: Any) -> bool:
+    """Whether ``obj`` is a lock, thread, queue, file or the like, of which a copy would be useless."""
+    return issubclass(type(obj), io.IOBase) or any(
+        str(cls.__module__).partition(".")[0] in _RESOURCE_MODULES for cls in type(obj).__mro__
+    )
+
+
+def _all_classes() -> list[type]:
+    """Every class that exists. A fork has the same ones, including those that can't be imported by name."""
+    found: dict[int, type] = {}
+    pending: list[type] = [object]
+    while pending:
+        cls = pending.pop()
+        if id(cls) not in found:
+            found[id(cls)] = cls
+            pending += type.__subclasses__(cls)
+    return list(found.values())
+
+
+def _copy_for_thread(obj: Any, shared: Iterable[Any]) -> Any:
+    """A deep copy, closures included, in which ``shared`` and whatever can't be copied are the originals."""
+    data = io.BytesIO()
+    copier = _Copier(data, shared)
+    copier.dump(obj)
+    return _loads(_Pickled(data.getvalue(), []), copier.kept)
+
+
+class _Pickled(NamedTuple):
+    data: bytes
+    buffers: list
+
+
+def _dumps(obj: Any, known: Sequence[Any], aliases: Optional[dict[int, int]] = None) -> _Pickled:
+    """Pickles ``obj`` with its tensors on the CPU.
+
+    Args:
+        obj: What to send.
+        known: Objects that the reader has too, in the same order. They are sent as their index.
+        aliases: The index to send for further objects, by their ``id``.
+
+    """
+    data, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
+    indices = {id(item): index for index, item in enumerate(known)}
+    _Sender(data, buffers, {**indices, **(aliases or {})}).dump(obj)
+    return _Pickled(data.getvalue(), buffers)
+
+
+def _loads(pickled: _Pickled, known: Sequence[Any]) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, index: int) -> Any:
+            return known[index]
+
+    return Unpickler(io.BytesIO(pickled.data), buffers=pickled.buffers).load()
+
+
+def _trial_copy(obj: Any, known: Sequence[Any], refused: tuple[type, ...] = ()) -> Any:
+    """Raises what sending and loading ``obj`` would, without reading any tensor, or if it holds a ``refused`` type."""
+    known = list(known)
+    indices = {id(item): index for index, item in enumerate(known)}
+
+    class Trial(_Sender):
+        def persistent_id(self, item: Any) -> Optional[int]:
+            if id(item) not in indices and issubclass(type(item), Tensor):
+                indices[id(item)] = len(known)
+                known.append(item)
+            if id(item) not in indices and issubclass(type(item), refused):
+                raise pickle.PicklingError(f"It holds a {type(item).__name__}.")
+            return indices.get(id(item))
+
+    data, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
+    Trial(data, buffers, indices).dump(obj)
+    return _loads(_Pickled(data.getvalue(), buffers), known)
+
+
+class _Sender(_TensorPickler):
+    def __init__(self, file: io.BytesIO, buffers: list, indices: dict[int, int]) -> None:
+        super().__init__(file, buffers=buffers)
+        self._indices = indices
+
+    def persistent_id(self, obj: Any) -> Optional[int]:
+        return self._indices.get(id(obj))
+
+    def reducer_override(self, obj: Any) -> Any:
+        _tick()
+        if type(obj) is types.FunctionType and "<" in obj.__code__.co_name + obj.__qualname__:
+            return _reduce_function(obj, _Reduced(_globals_of, (obj.__globals__["__name__"],)))
+        if type(obj) is types.CodeType:
+            return marshal.loads, (marshal.dumps(obj),)
+        if issubclass(type(obj), Optimizer):  # its `__getstate__` drops a subclass's attributes
+            return _reduce_attributes(obj, {name: value for name, value in vars(obj).items() if name != "step"})
+        return _reduce_link(obj) or super().reducer_override(obj)
+
+
+class _Copier(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, shared: Iterable[Any]) -> None:
+        super().__init__(file, protocol=5)
+        self.kept = list(shared)
+        self._indices = {id(item): index for index, item in enumerate(self.kept)}
+        self._tensor_memo: dict[int, Any] = {}
+
+    def persistent_id(self, obj: Any) -> Optional[int]:
+        cls = type(obj)
+        if id(obj) not in self._indices and (
+            issubclass(cls, type) or cls is object or (cls is types.FunctionType and not obj.__closure__)
+        ):
+            self._keep(obj)
+        return self._indices.get(id(obj))
+
+    def reducer_override(self, obj: Any) -> Any:
+        cls = type(obj)
+        if issubclass(cls, (Tensor, np.ndarray)):
+            return _unchanged, (self._keep(self._copy_array(obj)),)
+        if cls is types.FunctionType:
+            return _reduce_function(obj, self._keep(obj.__globals__))
+        if cls is types.MethodType:
+            return types.MethodType, (self._keep(obj.__func__), obj.__self__)
+        if reduced := _reduce_link(obj):
+            return reduced
+        if not _is_resource(obj):
+            with suppress(Exception):
+                reduced = obj.__reduce_ex__(5)
+                return (_unchanged, (self._keep(obj),)) if isinstance(reduced, str) else reduced
+            with suppress(Exception):
+                return _unchanged, (self._keep(obj.__deepcopy__({})),)
+            if hasattr(obj, "__dict__") and not hasattr(cls, "__del__"):
+                with suppress(TypeError):
+                    object.__new__(cls)  # fails if part of the object is native
+                    return _reduce_attributes(obj, vars(obj))
+        return _unchanged, (self._keep(obj),)
+
+    def _keep(self, obj: Any) -> Any:
+        if id(obj) not in self._indices:
+            self._indices[id(obj)] = len(self.kept)
+            self.kept.append(obj)
+        return obj
+
+    def _copy_array(self, array: Any) -> Any:
+        if isinstance(array, np.ndarray):
+            return array if isinstance(array, np.memmap) or not array.flags.writeable else array.copy("K")
+        with suppress(Exception):  # not every kind of tensor can tell
+            if array.is_shared():  # on purpose, so that all ranks see it
+                return array
+        return copy.deepcopy(array, self._tensor_memo) if array.is_leaf else array.detach().clone()
+
+
+class _Reduced:
+    """Is loaded as ``function(*args)``."""
+
+    def __init__(self, function: Any, args: tuple) -> None:
+        self._reduced = (function, args)
+
+    def __reduce__(self) -> tuple:
+        return self._reduced
+
+
+def _reduce_link(obj: Any) -> Optional[tuple]:
+    """Reduces a closure's cell or a weak reference, so that the new one leads to the new object."""
+    if type(obj) is types.CellType:
+        with suppress(ValueError):
+            return types.CellType, (), (obj.cell_contents,), None, None, _fill_cell
+        return types.CellType, ()
+    if type(obj) is weakref.ref and obj() is not None:
+        return weakref.ref, (obj(),)
+    return None
+
+
+def _reduce_function(function: Any, namespace: Any) -> tuple:
+    args = (function.__code__, namespace, function.__name__, function.__defaults__, function.__closure__)
+    names = ("__kwdefaults__", "__qualname__", "__module__", "__doc__")
+    attributes = {**vars(function), **{name: getattr(function, name) for name in names}}
+    return types.FunctionType, args, (None, attributes)
+
+
+def _reduce_attributes(obj: Any, attributes: dict[str, Any]) -> tuple:
+    return _new, (type(obj),), attributes, None, None, _set_attributes
+
+
+def _new(cls: type) -> Any:
+    return object.__new__(cls)
+
+
+def _set_attributes(obj: Any, attributes: dict[str, Any]) -> None:
+    vars(obj).update(attributes)
+
+
+def _fill_cell(cell: Any, contents: tuple) -> None:
+    (cell.cell_contents,) = contents
+
+
+def _globals_of(module: str) -> dict[str, Any]:
+    return vars(sys.modules[module])
+
+
+def _unchanged(obj: Any) -> Any:
+    return obj

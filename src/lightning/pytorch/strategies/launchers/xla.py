@@ -1,0 +1,46 @@
+from typing import Any, Callable, Optional
+
+from typing_extensions import override
+
+import lightning.pytorch as pl
+from lightning.fabric.strategies.launchers.xla_supervisor import _Supervisor
+from lightning.pytorch.strategies.launchers import xla as upstream
+from lightning_tpu.graft import Amend
+
+
+class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
+    """
+    Note:
+        - The workers are forked, so only what is sent back needs to be picklable.
+        - The Trainer, its module, callbacks and loggers end up as rank 0 has left them.
+        - An error on any rank ends all workers, and is raised in the main process.
+    """
+
+    # Whether the last `fit` ended without sending its state back
+    _lost_state = False
+    # Whether the workers of the last launch have run the `on_exception` hooks
+    _ran_exception_hooks = False
+
+    @override
+    def launch(self, function: Callable, *args: Any, trainer: Optional["pl.Trainer"] = None, **kwargs: Any) -> Any:
+        from lightning.fabric.strategies.launchers.xla_job import _XLAJob
+        from lightning.pytorch.strategies.launchers.xla_job import _TrainerJob
+
+        self._ran_exception_hooks = False
+        num_ranks = self._strategy.num_processes
+        if num_ranks == 1:
+            return function(*args, **kwargs)
+        if trainer is None:
+            return _Supervisor(_XLAJob(function, args, kwargs, [], [self._strategy], []), num_ranks).run()
+
+        job = _TrainerJob(trainer, function, args, kwargs)
+        supervisor = _Supervisor(job, num_ranks)
+        self.procs = [supervisor.spawner]  # type: ignore[list-item]
+        is_fitting = trainer.state.fn == upstream.TrainerFn.FITTING
+        try:
+            return supervisor.run()
+        finally:
+            self.procs = []
+            self._ran_exception_hooks = job.ran_exception_hooks
+            if is_fitting:
+                self._lost_state = not job.restored

@@ -1,0 +1,100 @@
+"""One stage of a Trainer as an XLA job, and how the Trainer's state returns to the main process."""
+
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
+from typing import Any
+
+from typing_extensions import override
+
+import lightning.pytorch as pl
+from lightning.fabric.loggers import CSVLogger
+from lightning.fabric.strategies.launchers.xla_job import _XLAJob
+from lightning.fabric.utilities.xla_progress import _RankProgress
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.loops.loop import _Loop
+from lightning.pytorch.loops.progress import _BaseProgress
+from lightning.pytorch.trainer import call
+from lightning.pytorch.trainer.states import TrainerFn, TrainerState
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+_METRICS = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
+_PLAIN = (type(None), int, float, str, Enum, _BaseProgress, TrainerState)
+
+
+class _TrainerJob(_XLAJob):
+    def __init__(self, trainer: "pl.Trainer", function: Callable, args: tuple, kwargs: dict[str, Any]) -> None:
+        self._trainer = trainer
+        candidates = (*args, *kwargs.values(), trainer.datamodule)
+        datamodules = [candidate for candidate in candidates if isinstance(candidate, pl.LightningDataModule)]
+        bars = [callback for callback in trainer.callbacks if isinstance(callback, ProgressBar)]
+        callbacks = [callback for callback in trainer.callbacks if not isinstance(callback, ProgressBar)]
+        stateful = [trainer.lightning_module, *datamodules, *callbacks]
+        constants = [*_components(trainer), trainer.strategy, trainer.profiler, *bars]
+        super().__init__(function, args, kwargs, stateful, constants, trainer.loggers)
+        self.ran_exception_hooks = False
+
+    @override
+    def open_loggers(self) -> None:
+        for logger in self.loggers:
+            if isinstance(logger, CSVLogger):
+                _ = logger.experiment
+
+    @override
+    def can_stop(self, ranks: Sequence[_RankProgress]) -> bool:
+        has_begun = any(progress.batches or progress.position for progress in ranks)
+        return has_begun and self._trainer.state.fn != TrainerFn.PREDICTING
+
+    @override
+    def on_sigterm(self, error: BaseException) -> None:
+        call._interrupt(self._trainer, error)
+
+    @override
+    def termination_error(self) -> BaseException:
+        self.ran_exception_hooks = True
+        return SIGTERMException()
+
+    @override
+    def extra_state(self) -> dict[str, Any]:
+        trainer = self._trainer
+        progress = [
+            (component, {name: value for name, value in vars(component).items() if _is_plain(value)})
+            for component in _components(trainer)
+        ]
+        return {
+            "progress": progress,
+            "metrics": {name: getattr(trainer._logger_connector, name) for name in _METRICS},
+            "callbacks": trainer.callbacks,
+            "datamodule": trainer.datamodule,
+            "optimizers": (trainer.optimizers, trainer.lr_scheduler_configs),
+        }
+
+    @override
+    def restore_extra_state(self, state: dict[str, Any]) -> None:
+        super().restore_extra_state(state)
+        trainer = self._trainer
+        for component, attributes in state["progress"]:
+            vars(component).update(attributes)
+        vars(trainer._logger_connector).update(state.get("metrics", {}))
+        trainer.callbacks = state.get("callbacks", trainer.callbacks)
+        trainer.datamodule = state.get("datamodule", trainer.datamodule)
+        trainer.strategy.optimizers, trainer.strategy.lr_scheduler_configs = state.get("optimizers", ([], []))
+        trainer.lightning_module.trainer = trainer
+        trainer.lightning_module._metric_attributes = None  # it holds the worker's `id`s
+
+
+def _components(trainer: "pl.Trainer") -> list[Any]:
+    """The parts of a Trainer that count its progress."""
+
+    def loops(owner: Any) -> Iterator[_Loop]:
+        for value in vars(owner).values():
+            if isinstance(value, _Loop):
+                yield value
+                yield from loops(value)
+
+    return [trainer, trainer._checkpoint_connector, *loops(trainer)]
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(item, (int, float)) for item in value)
+    return isinstance(value, _PLAIN) or hasattr(value, "__fspath__")

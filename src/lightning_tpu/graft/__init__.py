@@ -1,0 +1,31 @@
+"""The two names that an edit in ``src/lightning`` may import from us. An export leaves no trace of either."""
+
+import sys
+from abc import ABCMeta
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+# our function -> the upstream function that it replaced
+replaced: dict[Any, Any] = {}
+
+
+class Amend(ABCMeta):
+    """Marks a class body as changes to its only base, a class of Lightning's. No subclass is created.
+
+    ``super()`` in such a body means the base's parent, as it will once the body is exported into the base.
+
+    """
+
+    def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> Any:
+        (target,) = bases
+        if (cell := body.pop("__classcell__", None)) is not None:
+            cell.cell_contents = target
+        vars(sys.modules[body["__module__"]]).setdefault("__amendments__", {})[name] = body
+        return target
+
+
+def original(function: _F) -> _F:
+    """Upstream's version of an amended function. An export writes that version's body in place of the call."""
+    return replaced[function]

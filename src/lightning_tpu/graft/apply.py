@@ -1,0 +1,115 @@
+"""Applies the edits to Lightning's own classes, in memory."""
+
+import functools
+import importlib
+import sys
+import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lightning_tpu import graft
+from lightning_tpu.catalog import Member, all_fixes
+from lightning_tpu.graft.loader import STANDALONE, UNIFIED, Spelling
+from lightning_tpu.graft.plan import Status, plan
+
+# distribution: (its spelling, the packages it uses, the packages it holds)
+_DISTRIBUTIONS = {
+    "lightning": (UNIFIED, ("fabric", "pytorch"), ("fabric", "pytorch")),
+    "lightning_fabric": (STANDALONE, ("fabric",), ("fabric",)),
+    "pytorch_lightning": (STANDALONE, ("fabric", "pytorch"), ("pytorch",)),
+}
+_XLA_STRATEGIES = ("XLAStrategy", "SingleDeviceXLAStrategy", "XLAFSDPStrategy")
+
+# distribution -> fix -> status, for each distribution that has been imported
+statuses: dict[str, dict[str, Status]] = {}
+
+
+def apply_fixes(distribution: str) -> None:
+    """Never raises: importing Lightning must not fail because of us."""
+    spelling, used, held = _DISTRIBUTIONS[distribution]
+    if any(getattr(spelling, package) not in sys.modules for package in used):
+        return  # some other package of that name
+    try:
+        statuses[distribution] = _apply(spelling, used, held)
+        skipped = [f"{name}: {status.reason}" for name, status in statuses[distribution].items() if status.reason]
+    except Exception as error:
+        skipped = [f"all: {error!r}"]
+    if skipped:
+        _warn_when_xla_is_used(spelling, held, skipped)
+
+
+def _apply(spelling: Spelling, used: tuple[str, ...], held: tuple[str, ...]) -> dict[str, Status]:
+    if spelling not in sys.meta_path:
+        sys.meta_path.append(spelling)  # last, so that a module which upstream has wins
+    folders = {package: Path(sys.modules[getattr(spelling, package)].__path__[0]) for package in used}
+    result = plan(folders)
+
+    def active() -> list[Member]:
+        fixes = [fix for fix in all_fixes() if result[fix.name].state == "on"]
+        return [member for fix in fixes for member in fix.members if member.package in held]
+
+    edits, problems = {}, {}
+    for path in dict.fromkeys(member.path for member in active()):
+        try:
+            edits[path] = spelling.load_edit(path)
+        except Exception as error:
+            problems[path] = f"{path} does not load: {error!r}"
+    if problems:
+        result = plan(folders, problems)
+
+    for member in active():
+        if not member.is_docstring:
+            _graft(member, edits[member.path], importlib.import_module(spelling.module_name(member.path)))
+    for fix in all_fixes():
+        for member in fix.removed_members if result[fix.name].state == "on" else ():
+            owner, _, name = member.name.rpartition(".")
+            if owner and member.package in held:  # a module's function stays for those who import it
+                delattr(getattr(importlib.import_module(spelling.module_name(member.path)), owner), name)
+    return result
+
+
+def _graft(member: Member, edit: ModuleType, upstream: ModuleType) -> None:
+    owner, _, name = member.name.rpartition(".")
+    target = getattr(upstream, owner) if owner else upstream
+    ours = (edit.__amendments__[owner] if owner else vars(edit))[name]
+    theirs = _functions(vars(target).get(name))
+    for position, function in enumerate(_functions(ours)):
+        function.__module__ = upstream.__name__  # where pickle will look for it
+        if position < len(theirs):
+            graft.replaced[function] = theirs[position]
+            function.__doc__ = function.__doc__ or theirs[position].__doc__
+    setattr(target, name, ours)
+
+
+def _functions(attribute: Any) -> list[Any]:
+    if isinstance(attribute, property):
+        return [function for function in (attribute.fget, attribute.fset) if function is not None]
+    if isinstance(attribute, staticmethod | classmethod):
+        return [attribute.__func__]
+    return [attribute] if hasattr(attribute, "__code__") or hasattr(attribute, "__wrapped__") else []
+
+
+def _warn_when_xla_is_used(spelling: Spelling, packages: tuple[str, ...], skipped: list[str]) -> None:
+    @functools.cache
+    def warn_once() -> None:
+        listing = "".join(f"\n  {line}" for line in skipped)
+        warnings.warn(
+            f"These fixes of lightning-tpu are off:{listing}\nUpgrade lightning-tpu, or install a Lightning release"
+            " that it supports. `lightning-tpu doctor` lists every fix.",
+            stacklevel=4,
+        )
+
+    def warning_first(init: Any) -> Any:
+        @functools.wraps(init)
+        def wrapper(*args: Any, **kwargs: Any) -> None:
+            warn_once()
+            init(*args, **kwargs)
+
+        return wrapper
+
+    for package in packages:
+        strategies = sys.modules.get(f"{getattr(spelling, package)}.strategies")
+        for name in _XLA_STRATEGIES:
+            if (strategy := getattr(strategies, name, None)) is not None:
+                strategy.__init__ = warning_first(strategy.__init__)
