@@ -1,0 +1,79 @@
+"""Imports the heavy packages once, then runs each test in a fork: an XLA runtime starts only once in a process."""
+
+import importlib.util
+import os
+import re
+
+import pytest
+
+from lightning_tpu.emulator.environment import Settings, offline_variables
+from lightning_tpu.emulator.topology import Topology
+from tests_tooling.isolation import run_in_fork
+
+HAS_XLA = importlib.util.find_spec("torch_xla") is not None
+TIME_LIMIT = 300
+STOCK_TIME_LIMIT = 40  # many of stock's faults are hangs
+
+
+def pytest_addoption(parser):
+    parser.addoption("--hardware", action="store_true", help="run the `tpu` tests on this machine's TPU")
+    parser.addoption("--emulate", metavar="TOPOLOGY", help="run every `tpu` test on this emulated topology")
+    parser.addoption("--stock", action="store_true", help="check that the `stock` tests fail without the fixes")
+
+
+def pytest_configure(config):
+    if config.getoption("stock"):
+        os.environ["LIGHTNING_TPU"] = "0"
+    os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+    if not config.getoption("hardware"):
+        os.environ.update(offline_variables())
+    elif not HAS_XLA or not importlib.import_module("torch_xla._internal.tpu").num_available_chips():
+        raise pytest.UsageError("This machine has no TPU. To emulate one, run `make test-tpu EMULATE=v3-8`.")
+    if config.getoption("emulate"):
+        try:
+            Topology.parse(config.getoption("emulate"))
+        except ValueError as error:
+            raise pytest.UsageError(str(error)) from None
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("stock"):
+        items[:] = [item for item in items if item.get_closest_marker("stock")]
+    for item in items:
+        if not HAS_XLA and _topology(item) is not None:
+            item.add_marker(pytest.mark.skip(reason="torch-xla has wheels for Linux x86-64 only"))
+    importlib.import_module("lightning")
+    if HAS_XLA and not config.getoption("hardware"):
+        importlib.import_module("lightning_tpu.emulator.custom_call").entry_points()
+
+
+def _topology(item):
+    marker = item.get_closest_marker("emulated") or item.get_closest_marker("tpu")
+    if marker is None:
+        return None
+    forced = item.config.getoption("emulate") if marker.name == "tpu" else None
+    return Topology.parse(forced or next(iter(marker.args), "2x2"), marker.kwargs.get("permute_ranks", False))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    item, topology = pyfuncitem, _topology(pyfuncitem)
+    folder = item._request.getfixturevalue("tmp_path")
+
+    def run():
+        os.chdir(folder)
+        if topology is not None and not item.config.getoption("hardware"):
+            os.environ.update(Settings(topology).variables())
+            importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()
+        item.obj(**{name: item.funcargs[name] for name in item._fixtureinfo.argnames})
+
+    if item.config.getoption("stock"):
+        reason = item.get_closest_marker("stock").args[0]
+        failure = run_in_fork(run, STOCK_TIME_LIMIT)
+        if failure is None or not re.search(reason, failure, re.DOTALL):
+            pytest.fail(f"Expected a failure matching {reason!r} on stock Lightning, got:\n{failure}", pytrace=False)
+    else:
+        limit = item.get_closest_marker("time_limit")
+        if failure := run_in_fork(run, limit.args[0] if limit else TIME_LIMIT):
+            pytest.fail(failure, pytrace=False)
+    return True
