@@ -8,9 +8,10 @@ import pytest
 
 from lightning_tpu.emulator.environment import Settings, offline_variables
 from lightning_tpu.emulator.topology import Topology
-from tests_tooling.isolation import run_in_fork
+from lightning_tpu.isolation import run_in_fork
 
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
+SKIPPED = "skipped: "
 TIME_LIMIT = 300
 STOCK_TIME_LIMIT = 40  # many of stock's faults are hangs
 
@@ -65,15 +66,20 @@ def pytest_pyfunc_call(pyfuncitem):
         if topology is not None and not item.config.getoption("hardware"):
             os.environ.update(Settings(topology).variables())
             importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()
-        item.obj(**{name: item.funcargs[name] for name in item._fixtureinfo.argnames})
+        try:
+            item.obj(**{name: item.funcargs[name] for name in item._fixtureinfo.argnames})
+        except pytest.skip.Exception as skip:
+            return SKIPPED + skip.msg
+        return None
 
-    if item.config.getoption("stock"):
+    on_stock, limit = item.config.getoption("stock"), item.get_closest_marker("time_limit")
+    failure = run_in_fork(run, limit.args[0] if limit else STOCK_TIME_LIMIT if on_stock else TIME_LIMIT)
+    if failure and failure.startswith(SKIPPED):
+        pytest.skip(failure.removeprefix(SKIPPED))
+    if on_stock:
         reason = item.get_closest_marker("stock").args[0]
-        failure = run_in_fork(run, STOCK_TIME_LIMIT)
         if failure is None or not re.search(reason, failure, re.DOTALL):
             pytest.fail(f"Expected a failure matching {reason!r} on stock Lightning, got:\n{failure}", pytrace=False)
-    else:
-        limit = item.get_closest_marker("time_limit")
-        if failure := run_in_fork(run, limit.args[0] if limit else TIME_LIMIT):
-            pytest.fail(failure, pytrace=False)
+    elif failure:
+        pytest.fail(failure, pytrace=False)
     return True

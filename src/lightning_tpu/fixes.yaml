@@ -94,6 +94,7 @@
     fabric/strategies/xla_fsdp.py: [XLAFSDPStrategy.process_dataloader]
     pytorch/strategies/xla.py: [XLAStrategy.process_dataloader]
   tests: [tests_fabric/utilities/test_xla_loader.py]
+  replaces_tests: [tests_fabric/strategies/test_xla.py::test_xla_mp_device_dataloader_attribute]
 
 - name: precision
   title: Support mixed precision on XLA, and convert the module for true half precision
@@ -134,6 +135,11 @@
     fabric/plugins/precision/xla.py: [XLAPrecision.teardown]
     pytorch/plugins/precision/xla.py: [XLAPrecision.teardown]
   tests: [tests_fabric/plugins/precision/test_xla.py, tests_pytorch/plugins/precision/test_xla.py]
+  replaces_tests:
+    - tests_fabric/plugins/precision/test_xla.py::test_precision_input_validation
+    - tests_fabric/plugins/precision/test_xla.py::test_teardown
+    - tests_pytorch/plugins/precision/test_xla.py::test_precision_input_validation
+    - tests_pytorch/plugins/precision/test_xla.py::test_teardown
 
 - name: launcher
   title: Supervise XLA workers, and bring rank 0's state back whole
@@ -176,6 +182,7 @@
     - tests_pytorch/loggers/test_xla_launch.py
     - tests_pytorch/strategies/launchers/test_xla.py
     - tests_pytorch/strategies/launchers/test_xla_failures.py
+    - tests_pytorch/strategies/launchers/test_xla_stalls.py
     - tests_pytorch/strategies/launchers/test_xla_state.py
 
 - name: gather-predictions
@@ -214,3 +221,239 @@
     pytorch/trainer/connectors/data_connector.py: [_DataConnector._prepare_dataloader]
     pytorch/trainer/trainer.py: [Trainer._predict_impl]
   tests: [tests_pytorch/callbacks/test_prediction_gathering.py]
+
+- name: atomic-checkpoints
+  title: Write XLA checkpoints atomically through fsspec, and remove them on the rank that wrote them
+  symptom: >-
+    A kill or a full disk during a save destroys the previous `last.ckpt`. With an fsspec URL as root, the first
+    checkpoint fails. Where global rank 0 is not local rank 0, `save_top_k` keeps every file. Tied weights are stored
+    twice.
+  cause: "`torch.save` gets the path itself, each tensor is copied on its own, and local rank 0 does the removing."
+  change: The file is replaced in one step, tied tensors are read once, and global rank 0 removes checkpoints.
+  changelog:
+    fabric: Fixed `XLACheckpointIO` destroying the previous checkpoint in a failed save, and failing on fsspec URLs
+    pytorch: Fixed old checkpoints being removed by another XLA rank than the one that saved them
+  edits:
+    fabric/plugins/io/xla.py: [XLACheckpointIO.save_checkpoint]
+    pytorch/strategies/xla.py: [XLAStrategy.remove_checkpoint]
+  needs: [launcher]
+  tests: [tests_fabric/plugins/io/test_xla.py, tests_pytorch/checkpointing/test_xla_checkpoints.py]
+
+- name: preemption
+  title: Stop all XLA ranks at the same step on SIGTERM and Ctrl-C
+  needs: [launcher]
+  symptom: SIGTERM ends the main process and leaves the workers training. No hook runs, and no checkpoint is saved.
+  cause: The ranks are threads, which can't handle signals, and they have no way to agree on a step.
+  change: >-
+    The ranks agree through shared memory on the first step that none has passed. There the Trainer runs `on_exception`
+    in the workers, and Fabric raises `SystemExit` from `optimizer.step()`.
+  changelog:
+    fabric: Fixed SIGTERM not stopping the XLA ranks at the same step
+    pytorch: Fixed SIGTERM not stopping the XLA ranks at the same step, and not running `on_exception` there
+  edits:
+    fabric/strategies/xla.py: [XLAStrategy._optimizer_steps, XLAStrategy.optimizer_step]
+    pytorch/trainer/call.py: [_interrupt]
+    pytorch/trainer/trainer.py: [Trainer.received_sigterm, Trainer._xla_ranks_stop_here]
+  tests: [tests_fabric/strategies/launchers/test_xla_preemption.py, tests_pytorch/trainer/test_xla_preemption.py]
+
+- name: named-barriers
+  title: Report XLA ranks that wait at different barriers
+  needs: [launcher]
+  symptom: Ranks that reach different barriers pass them together, and hang or go wrong somewhere later.
+  cause: torch_xla only logs a barrier's name.
+  change: A barrier gathers the names, and raises an error that lists them if they differ.
+  changelog:
+    fabric: Fixed XLA ranks passing differently named barriers together
+    pytorch: Fixed XLA ranks passing differently named barriers together
+  behaviour:
+    - Ranks that give one `barrier` different names get an error. An unnamed barrier matches any.
+  edits:
+    fabric/strategies/xla.py: [XLAStrategy.barrier]
+    fabric/strategies/xla_fsdp.py: [XLAFSDPStrategy.barrier]
+    pytorch/strategies/xla.py: [XLAStrategy.barrier]
+  tests: [tests_fabric/strategies/test_xla_barrier.py]
+
+- name: collectives
+  title: Make `all_gather` and reductions on XLA behave as they do with DDP
+  needs: [launcher]
+  symptom: >-
+    `all_gather` concatenates where its docstring promises a new dimension, loses the other ranks' gradients, and hangs
+    if one rank alone reads the result. `min` and `max` raise `ValueError`. Each reduction takes four graphs.
+  cause: They pass through to `xm.all_gather`, and to `xm.mesh_reduce`, which pickles through the host.
+  change: Both are built on the in-graph all-reduce, and start their graph before they return.
+  changelog:
+    fabric: Fixed the shape and gradient of `all_gather` on XLA, and added the `min` and `max` reductions
+    pytorch: Fixed the shape and gradient of `all_gather` on XLA, and added the `min` and `max` reductions
+  behaviour:
+    - "`all_gather` gives shape `(world_size, ...)`. Add `.flatten(0, 1)` for the concatenation that it gave."
+    - With `sync_grads=True`, a tensor gets the sum of all ranks' gradients.
+    - A reduction returns its result on the device of its input, where that was always the CPU.
+  edits:
+    fabric/strategies/xla.py: [XLAStrategy.all_gather, XLAStrategy.all_reduce]
+    fabric/strategies/xla_fsdp.py: [XLAFSDPStrategy.all_gather, XLAFSDPStrategy.all_reduce]
+    pytorch/strategies/xla.py: [XLAStrategy.reduce, XLAStrategy.reduce_boolean_decision, XLAStrategy.all_gather]
+  tests: [tests_fabric/strategies/test_xla_collectives.py, tests_pytorch/strategies/test_xla_collectives.py]
+  replaces_tests:
+    - tests_fabric/strategies/test_xla.py::test_tpu_reduce
+    - tests_fabric/strategies/test_xla.py::test_tpu_all_gather
+
+- name: torchmetrics
+  title: Sync torchmetrics over all XLA ranks
+  needs: [launcher]
+  symptom: A `Metric` gives one shard's value. With `ReduceLROnPlateau` on it, the replicas diverge.
+  cause: torchmetrics syncs only when `torch.distributed` is initialized, which it is not on XLA.
+  change: In the workers, a metric that has no sync function of its own gathers its states through XLA.
+  changelog:
+    fabric: Fixed torchmetrics giving one rank's value on XLA
+    pytorch: Fixed torchmetrics giving one rank's value on XLA
+  behaviour:
+    - "`Metric.compute()` is a collective, as with DDP: call it on every rank, or pass `sync_on_compute=False`."
+  edits:
+    fabric/fabric.py: [Fabric._wrap_with_setup]
+    pytorch/strategies/xla.py: [XLAStrategy.setup_environment]
+  tests: [tests_fabric/utilities/test_xla_metrics.py, tests_pytorch/trainer/test_xla_metrics.py]
+
+- name: one-device
+  title: Seed XLA devices, and start the runtime only when one is used
+  needs: [launcher]
+  symptom: >-
+    `seed_everything(0)` and `seed_everything(1)` give the same dropout masks. After a one-device Trainer or Fabric has
+    been built, a launch on all cores raises "Runtime is already initialized".
+  cause: Nothing seeds the device's generator, and the one-device strategies ask for the device in `__init__`.
+  change: "`seed_everything` seeds the devices, at once or when the runtime starts. The strategies only name theirs."
+  changelog:
+    fabric: Fixed `seed_everything` not seeding XLA devices, and `SingleDeviceXLAStrategy` starting the runtime early
+    pytorch: Fixed `SingleDeviceXLAStrategy` starting the XLA runtime when it is built
+  behaviour:
+    - Each rank's device has a random stream of its own, derived from the seed, where all had the same.
+  edits:
+    fabric/strategies/single_xla.py: [SingleDeviceXLAStrategy.__init__, SingleDeviceXLAStrategy.root_device]
+    fabric/utilities/seed.py: [seed_everything]
+    pytorch/strategies/single_xla.py: [SingleDeviceXLAStrategy.__init__, SingleDeviceXLAStrategy.setup_environment]
+  tests: [tests_fabric/utilities/test_xla_random.py, tests_pytorch/trainer/test_xla_random.py]
+
+- name: module-state
+  title: Keep tied weights tied on XLA, and sync batch normalization
+  needs: [collectives, atomic-checkpoints]
+  symptom: >-
+    Fabric, teardown on one device and `WeightAveraging` untie weights. On one device, Fabric's optimizer keeps the CPU
+    parameters, so nothing trains. `sync_batchnorm=True` and `SyncBatchNorm` use each rank's own statistics.
+  cause: Moving a module to or from XLA makes a new parameter for each use, and PyTorch syncs only on GPUs.
+  change: Ties and optimizers are restored after each move, and batch statistics are gathered in the graph.
+  changelog:
+    fabric: Fixed tied weights coming apart on XLA, and `SyncBatchNorm` not syncing there
+    pytorch: Fixed tied weights coming apart on XLA, and `sync_batchnorm=True` being ignored there
+  edits:
+    fabric/fabric.py: [Fabric._move_model_to_device]
+    fabric/strategies/single_xla.py: [SingleDeviceXLAStrategy.module_to_device]
+    fabric/strategies/xla.py: [XLAStrategy.module_to_device]
+    pytorch/callbacks/weight_averaging.py: [WeightAveraging.setup]
+    pytorch/strategies/single_xla.py: [SingleDeviceXLAStrategy.teardown]
+    pytorch/strategies/xla.py: [XLAStrategy.model_to_device]
+  tests: [tests_fabric/utilities/test_xla_module.py, tests_pytorch/models/test_xla_module_state.py]
+
+- name: gradient-clipping
+  title: Clip the averaged gradient on XLA in manual optimization and Fabric
+  needs: [launcher]
+  symptom: Clipping to 0.1 gives an update of norm 0.06, because each rank clips its own gradient.
+  cause: Gradients are averaged only in `optimizer.step()`.
+  change: They are averaged after `backward`, as with DDP, and the step averages only those that have changed since.
+  changelog:
+    fabric: Fixed gradients being clipped before they are averaged on XLA
+    pytorch: Fixed gradients being clipped before they are averaged in manual optimization on XLA
+  behaviour:
+    - In Fabric and manual optimization, each `backward` averages gradients. `no_backward_sync` now skips that on XLA.
+  edits:
+    fabric/fabric.py: [Fabric.no_backward_sync]
+    fabric/plugins/precision/xla.py: [XLAPrecision.optimizer_step]
+    fabric/strategies/xla.py:
+      - XLAStrategy.setup_optimizer
+      - XLAStrategy.clip_gradients_norm
+      - XLAStrategy.clip_gradients_value
+    pytorch/plugins/precision/xla.py:
+      - XLAPrecision.post_backward
+      - XLAPrecision.clip_gradients
+      - XLAPrecision._xla_wrap_closure
+    pytorch/strategies/xla.py: [XLAStrategy.block_backward_sync]
+  tests: [tests_fabric/utilities/test_xla_gradients.py, tests_pytorch/trainer/test_xla_gradients.py]
+
+- name: exact-evaluation
+  title: Add `XLAStrategy(pad_eval=False)`, which counts each evaluation row once
+  needs: [collectives, torchmetrics]
+  symptom: On 4 ranks, 258 validation rows count as 260.
+  cause: The distributed sampler repeats rows, so that all ranks run the same steps.
+  change: >-
+    With `pad_eval=False` it does not, and the ranks line up their logged values before they reduce them. With padding,
+    `test` and `validate` warn once if it changes the number of rows.
+  changelog:
+    pytorch: Fixed evaluation rows counting twice on XLA, with the new `XLAStrategy(pad_eval=False)`
+  edits:
+    pytorch/loops/evaluation_loop.py:
+      - _EvaluationLoop._is_unpadded
+      - _EvaluationLoop.on_run_end
+      - _EvaluationLoop._store_dataloader_outputs
+      - _EvaluationLoop._finish_dataloaders
+      - _EvaluationLoop._evaluation_step
+    pytorch/strategies/xla.py: [XLAStrategy.__doc__, XLAStrategy._pad_eval, XLAStrategy.__init__]
+    pytorch/trainer/connectors/data_connector.py:
+      - _DataConnector._warned_of_padding
+      - _DataConnector._resolve_sampler
+      - _DataConnector._xla_evaluation_sampler
+    pytorch/trainer/connectors/logger_connector/result.py: [_Sync.__call__]
+  tests: [tests_pytorch/loops/test_exact_evaluation.py]
+
+- name: one-graph-per-step
+  title: Run one XLA graph per step, whatever is logged
+  issues: [20665, 15743]
+  needs: [collectives]
+  symptom: >-
+    Ten `sync_dist` metrics in the progress bar take 41 graphs and 80 blocking reads per step. On one device, a whole
+    validation epoch is compiled as one graph.
+  cause: Each value is reduced and read on its own, several times, and nothing ends the graph between batches.
+  change: >-
+    Reductions join the step's graph. Values are read together, and only when they are shown or written. The one-device
+    strategies end the graph after each batch.
+  changelog:
+    fabric: Fixed all batches without an optimizer step being compiled as one graph on a single XLA device
+    pytorch: Fixed `self.log` costing XLA graphs and blocking reads, and one-device evaluation compiling as one graph
+  behaviour:
+    - On XLA, epoch values in `callback_metrics` are on the CPU, and step values on the device, synced or not.
+  edits:
+    fabric/strategies/single_xla.py: [SingleDeviceXLAStrategy.process_dataloader]
+    pytorch/strategies/single_xla.py: [SingleDeviceXLAStrategy.batch_to_device]
+    pytorch/trainer/connectors/logger_connector/logger_connector.py:
+      - _LoggerConnector._read_values
+      - _LoggerConnector.log_metrics
+      - _LoggerConnector._read_from_xla
+      - _LoggerConnector.epoch_end_reached
+      - _LoggerConnector.progress_bar_metrics
+    pytorch/trainer/connectors/logger_connector/result.py:
+      - _ResultCollection.update_metrics
+      - _ResultCollection.metrics
+      - _ResultCollection._read_epoch_values
+  tests: [tests_fabric/strategies/test_xla_graphs.py, tests_pytorch/trainer/test_xla_graphs.py]
+
+- name: device-stats
+  title: Read XLA memory statistics under their present names
+  symptom: "`DeviceStatsMonitor` raises `KeyError: 'kb_free'`."
+  cause: torch_xla now reports `bytes_used` and `bytes_limit`.
+  change: "`XLAAccelerator.get_device_stats` reads those, and gives megabytes as its keys say."
+  changelog:
+    pytorch: Fixed `DeviceStatsMonitor` raising `KeyError` on XLA
+  edits:
+    pytorch/accelerators/xla.py: [XLAAccelerator.get_device_stats]
+  tests: [tests_pytorch/accelerators/test_xla_stats.py]
+
+- name: pod-checkpoints
+  title: Resume on a TPU pod whose hosts have a disk each
+  issues: [3058]
+  needs: [launcher, atomic-checkpoints]
+  symptom: Only the host of global rank 0 has the checkpoints, so the others fail to load them, or load none.
+  cause: Every rank resolves `ckpt_path` and reads the file by itself.
+  change: All ranks use the path that rank 0 resolves. Where the hosts' files differ, rank 0 reads and broadcasts its own.
+  changelog:
+    pytorch: Fixed resuming on a TPU pod whose hosts don't share a disk
+  edits:
+    pytorch/strategies/xla.py: [XLAStrategy.load_checkpoint]
+    pytorch/trainer/connectors/checkpoint_connector.py: [_CheckpointConnector._select_ckpt_path]
+  tests: [tests_pytorch/checkpointing/test_xla_pod.py]

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 from lightning_tpu import EMULATE_VARIABLE
 from lightning_tpu.emulator.topology import Topology
 
-_FAST_COMPILATION = "--xla_cpu_use_fusion_emitters=false"
+# Compilation takes most of an emulated run. Flags that the user has set win.
+_FAST_COMPILATION = {
+    "--xla_cpu_use_fusion_emitters": "false",
+    "--xla_backend_optimization_level": "0",
+    "--xla_llvm_disable_expensive_passes": "true",
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Settings:
         topology = self.topology
         fields = {**vars(self), "topology": topology.name, "permute_ranks": topology.permute_ranks}
         flags = os.environ.get("XLA_FLAGS", "")
+        added = [f"{flag}={value}" for flag, value in _FAST_COMPILATION.items() if flag not in flags]
         # A blocked collective occupies a thread of both pools
         pool_size = str(2 * topology.threads + 2)
         return {
@@ -47,7 +53,7 @@ class Settings:
             "PJRT_CPU_ASYNC_CLIENT": "0",
             "XLA_THREAD_POOL_SIZE": pool_size,
             "PJRT_NPROC": pool_size,
-            "XLA_FLAGS": flags if "xla_cpu_use_fusion_emitters" in flags else f"{flags} {_FAST_COMPILATION}".strip(),
+            "XLA_FLAGS": " ".join([*flags.split(), *added]),
         }
 
 

@@ -4,9 +4,11 @@ import concurrent.futures
 import ctypes
 import itertools
 import os
+import resource
 import signal
 import threading
 import uuid
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +18,7 @@ import torch_xla.runtime as xr
 from torch_xla._internal import tpu
 from torch_xla.experimental import plugins
 
-from lightning_tpu.emulator import collectives, custom_call, primitives
+from lightning_tpu.emulator import EmulatorError, collectives, custom_call, primitives
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.interconnect import Link
 
@@ -34,6 +36,10 @@ def emulate_from_environment() -> None:
     plugins.default = lambda: plugin
     tpu.num_available_chips = lambda: topology.processes
     tpu.num_logical_cores_per_chip = lambda: topology.threads
+    # As the metadata server would answer, whatever becomes of the environment
+    tpu.get_tpu_env = lambda: {"ACCELERATOR_TYPE": topology.accelerator_type, "WORKER_ID": str(settings.host)}
+    tpu.get_worker_ips = lambda: ["localhost"] * topology.hosts
+    torch_xla._XLAC._xla_memory_info = _memory_info
     collectives.install()
     os.register_at_fork(after_in_child=primitives.detach)
     if settings.end_with_parent:
@@ -62,6 +68,7 @@ class _EmulatedPlugin(plugins.DevicePlugin):
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
         topology = self._settings.topology
+        _check_addresses(topology.hosts * topology.processes)
         ranks = [topology.global_rank(self._settings.host, local_rank, thread) for thread in range(topology.threads)]
         os.environ["CPU_NUM_DEVICES"] = str(topology.threads)
         native = torch_xla._XLAC
@@ -76,6 +83,23 @@ class _EmulatedPlugin(plugins.DevicePlugin):
         for device in xm.get_xla_supported_devices():
             # torch_xla's table of tokens has no lock, so fill it before the threads start
             native._set_all_reduce_token(device, None)
+
+
+def _check_addresses(processes: int) -> None:
+    """torch_xla keeps a preset list of addresses, and the TPU runtime refuses one of the wrong length."""
+    addresses = os.environ.get("TPU_PROCESS_ADDRESSES")
+    if addresses is not None and (count := len(addresses.split(","))) != processes:
+        raise EmulatorError(f"Expected {processes} worker addresses in TPU_PROCESS_ADDRESSES, got {count}.")
+
+
+def _memory_info(_device: str) -> dict[str, int]:
+    """The CPU runtime keeps no statistics, so these are the process's and the machine's."""
+    resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return {
+        "bytes_used": resident_pages * resource.getpagesize(),
+        "bytes_limit": os.sysconf("SC_PHYS_PAGES") * resource.getpagesize(),
+        "peak_bytes_used": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+    }
 
 
 def _end_children_with_their_parents() -> None:

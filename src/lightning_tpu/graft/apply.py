@@ -74,12 +74,21 @@ def _graft(member: Member, edit: ModuleType, upstream: ModuleType) -> None:
     target = getattr(upstream, owner) if owner else upstream
     ours = (edit.__amendments__[owner] if owner else vars(edit))[name]
     theirs = _functions(vars(target).get(name))
+    if theirs and not owner:
+        _rebind_imports(name, theirs[0], ours)
     for position, function in enumerate(_functions(ours)):
         function.__module__ = upstream.__name__  # where pickle will look for it
         if position < len(theirs):
             graft.replaced[function] = theirs[position]
             function.__doc__ = function.__doc__ or theirs[position].__doc__
     setattr(target, name, ours)
+
+
+def _rebind_imports(name: str, theirs: Any, ours: Any) -> None:
+    """Lightning's modules have imported the function by name already."""
+    for module_name, module in list(sys.modules.items()):
+        if module_name.partition(".")[0] in _DISTRIBUTIONS and vars(module).get(name) is theirs:
+            setattr(module, name, ours)
 
 
 def _functions(attribute: Any) -> list[Any]:

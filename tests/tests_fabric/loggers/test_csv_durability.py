@@ -64,7 +64,9 @@ def test_writer_continues_a_file_that_another_has_extended(tmp_path):
     logger, path = _logger_with_rows(tmp_path)
     copy.deepcopy(logger).log_metrics({"A": 7}, 20)
     logger.log_metrics({"a": 8}, 21)
-    assert read_rows(path)[-2:] == [{"A": "7", "a": "", "step": "20"}, {"A": "", "a": "8", "step": "21"}], "wrong columns"
+    assert read_rows(path)[-2:] == [{"A": "7", "a": "", "step": "20"}, {"A": "", "a": "8", "step": "21"}], (
+        "wrong columns"
+    )
 
 
 @pytest.mark.stock("stray local folder")

@@ -13,13 +13,22 @@ def _read_rank(fabric):
     rank = rank_zero_only.rank
     with ThreadPoolExecutor(1) as helper:
         in_helper = helper.submit(rank_zero_only(lambda: True)).result()
-    return int(rank), f"{rank:02d}", rank > 0, pickle.loads(pickle.dumps(rank)), rank_zero_only(lambda: True)(), in_helper
+    return (
+        int(rank),
+        f"{rank:02d}",
+        rank > 0,
+        pickle.loads(pickle.dumps(rank)),
+        rank_zero_only(lambda: True)(),
+        in_helper,
+    )
 
 
 @pytest.mark.stock("ranks mixed up")
 @pytest.mark.tpu(permute_ranks=True)
 def test_every_thread_reads_its_own_rank(tmp_path):
-    expected = [(rank, f"{rank:02d}", rank > 0, rank, *[True if rank == 0 else None] * 2) for rank in range(world_size())]
+    expected = [
+        (rank, f"{rank:02d}", rank > 0, rank, *[True if rank == 0 else None] * 2) for rank in range(world_size())
+    ]
     assert on_every_rank(_read_rank, tmp_path) == expected, "ranks mixed up"
 
 

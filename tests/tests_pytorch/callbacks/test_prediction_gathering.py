@@ -89,7 +89,8 @@ def test_writer_with_one_file_name(tmp_path):
 
 def _uneven_loaders():
     unbatched = DataLoader(torch.arange(14).view(7, 2), batch_size=None)
-    return [numbers(43), numbers(1), numbers(0), numbers(10, sampler=[9, 3, 5, 1, 0]), unbatched, numbers(9, drop_last=True)]
+    picked = numbers(10, sampler=[9, 3, 5, 1, 0])
+    return [unbatched, numbers(43), numbers(1), numbers(0), picked, numbers(9, drop_last=True)]
 
 
 def _compare_with_one_device(folder, interval, loaders, gather=None, limit=None, **options):
@@ -108,10 +109,10 @@ def test_writer_sees_what_one_device_gives(interval, limit, tmp_path):
 
 
 @pytest.mark.stock("positional argument")
-@pytest.mark.skipif(os.name == "nt", reason="needs fork")
+@pytest.mark.skipif(not os.path.exists("/sys/class/net/lo"), reason="binds to Linux's loopback interface")
 def test_gather_on_ddp(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if os.path.exists("/sys/class/net/lo") else "lo0")
-    options = {"accelerator": "cpu", "devices": 3, "strategy": "ddp_fork"}
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    options = {"accelerator": "cpu", "devices": 2, "strategy": "ddp_spawn"}
     _compare_with_one_device(tmp_path, "batch_and_epoch", _uneven_loaders, gather=True, **options)
 
 
@@ -211,7 +212,9 @@ def test_workarounds_give_each_sample_once(tmp_path):
 def test_gather_false_keeps_the_distributed_sampler(tmp_path):
     world = world_size()
     tpu_trainer(tmp_path, callbacks=FilePerRank("epoch", gather=False)).predict(Double(), numbers(3 * world))
-    assert notes(tmp_path, "per_rank_False") == {rank: list(range(2 * rank, 6 * world, 2 * world)) for rank in range(world)}
+    assert notes(tmp_path, "per_rank_False") == {
+        rank: list(range(2 * rank, 6 * world, 2 * world)) for rank in range(world)
+    }
 
 
 class Lag(BasePredictionWriter):

@@ -24,7 +24,9 @@ def _fit(folder, late_parity):
     strategy.parity = late_parity
     loggers = [CSVLogger(folder, "csv"), TensorBoardLogger(folder, "board")]
     log_dirs = [Path(logger.log_dir) for logger in loggers]
-    tpu_trainer(folder, strategy=strategy, logger=loggers, max_epochs=3).fit(Regression(), tpu_batches(2), tpu_batches(1))
+    tpu_trainer(folder, strategy=strategy, logger=loggers, max_epochs=3).fit(
+        Regression(), tpu_batches(2), tpu_batches(1)
+    )
     return log_dirs
 
 

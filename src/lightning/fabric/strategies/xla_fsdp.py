@@ -1,12 +1,15 @@
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Optional, Union
 
+from torch import Tensor
 from torch.utils.data import DataLoader
 from typing_extensions import override
 
 from lightning.fabric.strategies import xla_fsdp as upstream
 from lightning.fabric.strategies.strategy import TBroadcast
+from lightning.fabric.utilities.types import ReduceOp
+from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce
 from lightning.fabric.utilities.xla_loader import _device_loader
-from lightning.fabric.utilities.xla_objects import _broadcast_object
+from lightning.fabric.utilities.xla_objects import _broadcast_object, _named_barrier
 from lightning.fabric.utilities.xla_rank import _require_several_devices, _set_rank
 from lightning_tpu.graft import Amend
 
@@ -29,3 +32,18 @@ class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
     @override
     def broadcast(self, obj: TBroadcast, src: int = 0) -> TBroadcast:
         return _broadcast_object(obj, src) if self._launched else obj
+
+    @override
+    def all_gather(self, tensor: Tensor, group: Optional[Any] = None, sync_grads: bool = False) -> Tensor:
+        return _all_gather(tensor, sync_grads) if self._launched else tensor
+
+    @override
+    def all_reduce(
+        self, output: Union[Tensor, Any], group: Optional[Any] = None, reduce_op: Optional[Union[ReduceOp, str]] = None
+    ) -> Tensor:
+        return _all_reduce(output, reduce_op) if self._launched else output
+
+    @override
+    def barrier(self, name: Optional[str] = None, *args: Any, **kwargs: Any) -> None:
+        if self._launched:
+            _named_barrier(name)

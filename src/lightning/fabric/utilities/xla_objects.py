@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from lightning.fabric.utilities.tensor_pickler import _TensorPickler
-from lightning.fabric.utilities.xla_progress import _tick
+from lightning.fabric.utilities.xla_progress import _exchange_flag, _tick
 
 _HEADER = 8  # bytes that give a message's length
 _SMALL_BLOCK = 2**14
@@ -32,6 +32,10 @@ def _broadcast_object(obj: Any, src: int) -> Any:
         raise ValueError(f"Can't broadcast from `src={src}`: the ranks are 0 to {xr.world_size() - 1}.")
     _tick(f"broadcast(src={src})")
     torch_xla.sync()  # the source alone reads its tensors, which may depend on a pending collective
+    # Time limits broadcast a decision on every step, which should cost no graph
+    flag = _exchange_flag(obj if isinstance(obj, bool) else None, src, xr.world_size())
+    if flag is not None:
+        return flag
     message = _frame(obj, keep_device=True) if xr.global_ordinal() == src else b""
 
     def receive(start: int, size: int) -> bytes:

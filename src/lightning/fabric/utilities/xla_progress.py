@@ -25,6 +25,8 @@ class _RankProgress(ctypes.Structure):
         ("position", ctypes.c_int64),  # the last point at which the rank could have stopped, and went on
         ("stopping", ctypes.c_bool),
         ("collective", ctypes.c_char * 127),
+        ("exchanges", ctypes.c_int64),
+        ("flags", ctypes.c_int8 * 2),  # of the last two exchanges, since a rank can be one ahead of the others
     )
 
 
@@ -62,6 +64,10 @@ def _own_progress() -> Optional[_RankProgress]:
     return getattr(_thread, "progress", None)
 
 
+def _own_board() -> _ProgressBoard:
+    return _thread.board
+
+
 @contextmanager
 def _alone() -> Iterator[None]:
     """Inside, the calling thread does not count as one of several ranks."""
@@ -77,7 +83,23 @@ def _speaks_for_host() -> bool:
     return _thread.progress.rank == _thread.board.started[0].rank
 
 
+@contextmanager
+def _without_collectives(reason: str) -> Iterator[None]:
+    _thread.refusal = reason
+    try:
+        yield
+    finally:
+        _thread.refusal = ""
+
+
+def _collectives_are_off() -> bool:
+    return bool(getattr(_thread, "refusal", ""))
+
+
 def _tick(collective: Optional[str] = None, batches: int = 0) -> None:
+    """Notes progress, or the start of a collective."""
+    if collective is not None and _collectives_are_off():
+        raise RuntimeError(f"A collective, {collective}, would hang here. {_thread.refusal}")
     progress = _own_progress()
     if progress is not None:
         progress.ticks += 1
@@ -109,3 +131,19 @@ def _should_stop(step: int, position: int) -> bool:
         time.sleep(0.005)
     progress.stopping |= position >= stop.position
     return progress.stopping
+
+
+def _exchange_flag(flag: Optional[bool], src: int, world_size: int) -> Optional[bool]:
+    """Waits for all ranks and returns the flag of rank ``src``, without a device. Gives ``None`` on several hosts."""
+    progress = _own_progress()
+    if progress is None or len(_thread.board.ranks) != world_size:
+        return None
+    turn = progress.exchanges + 1
+    progress.flags[turn % 2] = -1 if flag is None else flag
+    progress.exchanges = turn
+    pause = 1e-5
+    while any(other.exchanges < turn for other in _thread.board.ranks):
+        time.sleep(pause)
+        pause = min(2 * pause, 1e-3)
+    received = next(other.flags[turn % 2] for other in _thread.board.ranks if other.rank == src)
+    return None if received < 0 else bool(received)

@@ -6,7 +6,7 @@ from typing import Any, Optional
 
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 
-_thread = threading.local()
+_rank_local = threading.local()  # inherited by the threads that a rank starts
 _ranks_in_process: set[int] = set()
 _setup_lock = threading.Lock()
 
@@ -23,7 +23,7 @@ def _set_rank(rank: int) -> None:
     """Sets ``rank_zero_only.rank`` for the calling thread and for the threads that it starts."""
     import torch_xla.runtime as xr
 
-    _thread.rank = rank
+    _rank_local.rank = rank
     if xr.addressable_device_count() == 1:
         rank_zero_only.rank = rank
         return
@@ -42,12 +42,12 @@ def _pass_rank_to_new_threads() -> None:
 
     @functools.wraps(start)
     def start_with_rank(thread: Any) -> None:
-        if hasattr(_thread, "rank"):
-            rank, device, run = _thread.rank, torch_xla.device(), thread.run
+        if hasattr(_rank_local, "rank"):
+            inherited, device, run = dict(vars(_rank_local)), torch_xla.device(), thread.run
 
             def run_with_rank() -> None:
                 del thread.run
-                _thread.rank = rank
+                vars(_rank_local).update(inherited)
                 torch_xla.device(device.index)
                 run()
 
@@ -62,7 +62,7 @@ class _ThreadRank:
     """Reads as the rank of the thread that asks."""
 
     def __index__(self) -> int:
-        return _thread.rank if hasattr(_thread, "rank") else min(_ranks_in_process)
+        return _rank_local.rank if hasattr(_rank_local, "rank") else min(_ranks_in_process)
 
     def __eq__(self, other: object) -> bool:
         return int(self) == other

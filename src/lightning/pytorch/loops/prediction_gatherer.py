@@ -78,7 +78,7 @@ class _PredictionGatherer:
         if not isinstance(strategy, DDPStrategy) or isinstance(strategy, DeepSpeedStrategy):
             raise MisconfigurationException(
                 f"`{type(gathered[0]).__name__}(gather=True)` needs a DDP or XLA strategy, where a rank can predict"
-                f" without the others. Found `{type(strategy).__name__}`. Pass `gather=False` and write a file per rank."
+                f" without the others. Found `{type(strategy).__name__}`. Pass `gather=False` for a call per rank."
             )
         loop._return_predictions = not writers if requested is None else requested
         if gathered:
@@ -132,6 +132,7 @@ class _PredictionGatherer:
         """Returns the ``batch_idx`` that the hooks get."""
         self._finish_loaders(dataloader_idx)
         self.local_batch_idx = batch_idx
+        self._loop.current_batch_indices = []  # or a loader that has none would show the last one's
         loader = self._loaders[dataloader_idx]
         if loader.may_repeat:
             loader.digests.append(_digest(batch))
@@ -231,6 +232,7 @@ class _PredictionGatherer:
                 broadcast=lambda obj, *_, **__: obj,
                 all_gather=lambda tensor, *_, **__: tensor,
                 reduce=lambda tensor, *_, **__: tensor,
+                reduce_boolean_decision=lambda decision, *_, **__: decision,
             ),
         ):
             yield

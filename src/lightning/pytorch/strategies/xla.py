@@ -1,15 +1,32 @@
+import builtins
 import os
-from typing import TYPE_CHECKING, Any, Optional
+from collections.abc import Generator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, Optional, Union
 
+import torch
+from fsspec.core import url_to_fs
+from torch import Tensor
 from torch.nn import Module
 from typing_extensions import override
 
-from lightning.fabric.utilities.types import _PATH
+import lightning.pytorch as pl
+from lightning.fabric.plugins import XLACheckpointIO
+from lightning.fabric.utilities.cloud_io import _is_local_file_protocol
+from lightning.fabric.utilities.types import _PATH, ReduceOp
+from lightning.fabric.utilities.xla_batchnorm import _sync_batch_norms
+from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce, _lazy_collectives
+from lightning.fabric.utilities.xla_gradients import _accumulating_gradients
 from lightning.fabric.utilities.xla_loader import _device_loader
+from lightning.fabric.utilities.xla_metrics import _sync_metrics_over_ranks
 from lightning.fabric.utilities.xla_module import _clear_for_broadcast, _keep_sharing
-from lightning.fabric.utilities.xla_objects import _broadcast_object
+from lightning.fabric.utilities.xla_objects import _broadcast_object, _gather_objects, _named_barrier
+from lightning.fabric.utilities.xla_pod import _from_rank_zero, _is_pod
 from lightning.fabric.utilities.xla_progress import _own_progress
 from lightning.fabric.utilities.xla_rank import _require_several_devices, _set_rank
+from lightning.pytorch.plugins import XLAPrecision
+from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
 from lightning.pytorch.strategies import xla as upstream
 from lightning.pytorch.strategies.strategy import TBroadcast
 from lightning.pytorch.utilities.rank_zero import rank_zero_warn
@@ -20,6 +37,32 @@ if TYPE_CHECKING:
 
 
 class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
+    """
+    Args:
+        pad_eval: Whether to repeat some validation and test rows, so that all ranks get equally many. With ``False``
+            each row counts once, and ranks may run different numbers of steps, so a step can't hold a collective.
+    """
+
+    _pad_eval = True
+
+    def __init__(
+        self,
+        accelerator: Optional["pl.accelerators.Accelerator"] = None,
+        parallel_devices: Optional[list[torch.device]] = None,
+        checkpoint_io: Optional[Union[XLACheckpointIO, _WrappingCheckpointIO]] = None,
+        precision_plugin: Optional[XLAPrecision] = None,
+        debug: bool = False,
+        sync_module_states: bool = True,
+        pad_eval: bool = True,
+        **_: Any,
+    ) -> None:
+        original(XLAStrategy.__init__)(
+            self, accelerator, parallel_devices, checkpoint_io, precision_plugin, debug, sync_module_states
+        )
+        if not isinstance(pad_eval, bool):
+            raise TypeError(f"`pad_eval` should be True or False. Got {pad_eval!r}.")
+        self._pad_eval = pad_eval
+
     @override
     def _setup_model(self, model: Module) -> Module:  # type: ignore
         if self._sync_module_states and not self.is_global_zero:
@@ -62,3 +105,63 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         # A worker keeps its rank for the hooks that follow, such as `on_fit_end`
         self._launched = self._launched and _own_progress() is not None
         os.environ.pop("PT_XLA_DEBUG", None)
+
+    @override
+    def model_to_device(self) -> None:
+        original(XLAStrategy.model_to_device)(self)
+        _sync_batch_norms(self.model, every_layer=self._layer_sync is not None)
+
+    @override
+    def barrier(self, name: Optional[str] = None, *args: Any, **kwargs: Any) -> None:
+        if self._launched:
+            _named_barrier(name)
+
+    @override
+    def reduce(
+        self,
+        output: Union[Tensor, Any],
+        group: Optional[Any] = None,
+        reduce_op: Optional[Union[ReduceOp, str]] = "mean",
+    ) -> Tensor:
+        return _all_reduce(output, reduce_op) if self._launched else output
+
+    @override
+    def reduce_boolean_decision(self, decision: bool, all: bool = True) -> bool:
+        if not self._launched:
+            return decision
+        decisions = _gather_objects(bool(decision), "reduce_boolean_decision") or []
+        return builtins.all(decisions) if all else any(decisions)
+
+    @override
+    def all_gather(self, tensor: Tensor, group: Optional[Any] = None, sync_grads: bool = False) -> Tensor:
+        if not self._launched:
+            return tensor
+        in_training_step = getattr(self.lightning_module, "_current_fx_name", None) == "training_step"
+        with _lazy_collectives() if in_training_step else nullcontext():  # a step stays one graph
+            return _all_gather(tensor, sync_grads)
+
+    @override
+    @contextmanager
+    def block_backward_sync(self) -> Generator:
+        with _accumulating_gradients():
+            yield
+
+    @override
+    def remove_checkpoint(self, filepath: _PATH) -> None:
+        if self.is_global_zero:  # which saved it, and need not be local rank 0 of any host
+            self.checkpoint_io.remove_checkpoint(filepath)
+
+    @override
+    def setup_environment(self) -> None:
+        _sync_metrics_over_ranks()
+        original(XLAStrategy.setup_environment)(self)
+
+    @override
+    def load_checkpoint(self, checkpoint_path: _PATH, weights_only: Optional[bool] = None) -> dict[str, Any]:
+        load = partial(super().load_checkpoint, checkpoint_path, weights_only=weights_only)
+        if not _is_pod() or not _is_local_file_protocol(checkpoint_path):
+            return load()
+        # Another host's disk may lack the file, or hold an older one of the same name
+        stat = os.stat(location) if os.path.isfile(location := url_to_fs(str(checkpoint_path))[1]) else None
+        versions = _gather_objects(stat and (stat.st_size, stat.st_mtime_ns), "comparison of checkpoints") or []
+        return load() if len(set(versions)) == 1 else _from_rank_zero(load)

@@ -52,7 +52,11 @@ class History(Callback):
 def _build(make_trainer, folder, batches):
     checkpoint = ModelCheckpoint(folder, monitor="val_loss", save_last=True)
     callbacks = [EarlyStopping("val_loss"), History(), checkpoint]
-    return make_trainer(folder, max_epochs=2, enable_checkpointing=True, callbacks=callbacks), Scheduled(), Data(batches)
+    return (
+        make_trainer(folder, max_epochs=2, enable_checkpointing=True, callbacks=callbacks),
+        Scheduled(),
+        Data(batches),
+    )
 
 
 def _assert_same(ours, expected):
@@ -176,7 +180,9 @@ def test_on_exception_checkpoint_has_the_failed_step(failing_ranks, tmp_path):
 @pytest.mark.tpu("2x1")
 def test_stale_state_never_overwrites_a_checkpoint(tmp_path):
     def trainer(steps):
-        return tpu_trainer(tmp_path, max_steps=steps, callbacks=OnExceptionCheckpoint(tmp_path), enable_checkpointing=True)
+        return tpu_trainer(
+            tmp_path, max_steps=steps, callbacks=OnExceptionCheckpoint(tmp_path), enable_checkpointing=True
+        )
 
     first = trainer(5)
     first.fit(Regression(), tpu_batches(20))

@@ -13,6 +13,8 @@ from lightning.fabric.plugins.precision.xla_dtype import (
     _forward_context,
     _resolve_precision,
 )
+from lightning.fabric.utilities.types import Optimizable
+from lightning.fabric.utilities.xla_gradients import _average_gradients
 from lightning_tpu.graft import Amend
 
 _PRECISION_INPUT = Literal["32-true", "16-true", "bf16-true", "16-mixed", "bf16-mixed"]
@@ -53,3 +55,16 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
     @override
     def convert_output(self, data: Any) -> Any:
         return data if self.precision == "32-true" else _convert_floats(data, torch.get_default_dtype())
+
+    @override
+    def optimizer_step(
+        self,
+        optimizer: Optimizable,
+        **kwargs: Any,
+    ) -> Any:
+        import torch_xla.core.xla_model as xm
+
+        _average_gradients([optimizer])
+        result = optimizer.step(**kwargs)
+        xm.mark_step()
+        return result

@@ -1,5 +1,6 @@
 """What every rank of an XLA launch runs, and what the main process gets back from it."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -93,7 +94,7 @@ class _XLAJob:
                 changes += found
             elif isinstance(root, Module):
                 changes += [change for change in _weight_changes(root, found) if can_send(change, "new submodules")]
-            elif hasattr(root, "state_dict") and (state := root.state_dict()):
+            elif hasattr(root, "state_dict") and (state := copy.deepcopy(root.state_dict())):
                 state_dicts += [(root, state)] if can_send(state, f"the state of {type(root).__name__}") else []
         changes += [_Change(old, _data_of(new)) for old, new in moved]
         extra = {name: value for name, value in self.extra_state().items() if can_send(value, f"the {name}")}

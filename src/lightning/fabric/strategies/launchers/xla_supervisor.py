@@ -18,6 +18,7 @@ from lightning.fabric.strategies.launchers.xla_job import _XLAJob
 from lightning.fabric.strategies.launchers.xla_pickling import _Pickled
 from lightning.fabric.strategies.launchers.xla_stall import _stall_timeout, _StallWatch
 from lightning.fabric.strategies.launchers.xla_worker import _POLL_INTERVAL, _Launch
+from lightning.fabric.utilities.xla_device import _describe_first_use
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ class _Supervisor:
     """``xmp.spawn`` waits for all ranks and holds no handles, so it runs in a process of its own that we can end."""
 
     def __init__(self, job: _XLAJob, num_ranks: int) -> None:
+        _check_runtime_is_free()
         timeout = _stall_timeout()
         self._job = job
         self._launch = _Launch(job, max(num_ranks, XLAAccelerator.auto_device_count()))
@@ -230,6 +232,17 @@ class _Supervisor:
         finally:
             for caught, handler in handlers.items():
                 signal.signal(caught, handler)
+
+
+def _check_runtime_is_free() -> None:
+    import torch_xla
+
+    if torch_xla._XLAC._xla_runtime_is_initialized():
+        raise RuntimeError(
+            "Runtime is already initialized: this process holds the XLA devices, so it can't start workers on them."
+            f" {_describe_first_use()} Restart the process or the notebook's kernel, and use the devices only in"
+            " Lightning's hooks or the launched function. Or go on in this process with `devices=1`."
+        )
 
 
 def _describe_exit(status: Any) -> str:

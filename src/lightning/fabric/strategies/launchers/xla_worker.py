@@ -3,6 +3,7 @@
 import faulthandler
 import multiprocessing
 import os
+import random
 import signal
 import sys
 import threading
@@ -19,8 +20,10 @@ from lightning.fabric.strategies.launchers.xla_job import _XLAJob
 from lightning.fabric.strategies.launchers.xla_loggers import _LaunchedLoggers
 from lightning.fabric.strategies.launchers.xla_pickling import _all_classes, _copy_for_thread
 from lightning.fabric.strategies.launchers.xla_stall import _stack_signal
+from lightning.fabric.utilities.xla_device import _seed_xla_devices
 from lightning.fabric.utilities.xla_objects import _named_barrier
 from lightning.fabric.utilities.xla_progress import _own_progress, _ProgressBoard, _speaks_for_host
+from lightning.fabric.utilities.xla_random import _separate_streams
 from lightning.fabric.utilities.xla_rank import _set_rank
 
 _POLL_INTERVAL = 0.05  # seconds
@@ -45,6 +48,7 @@ class _Launch:
         os.write(self._rescue_token[1], b"1")
         os.set_blocking(self._rescue_token[0], False)
         self._main_pid = os.getpid()
+        self._random_state = random.getstate()
         self._filesystems = [fs for cls in get_all_subclasses(AsyncFileSystem) for fs in cls._cache.values()]
 
         self._lock = threading.Lock()
@@ -65,6 +69,7 @@ class _Launch:
         os.setpgid(0, 0)
         _Launch.current = self
         self._handle_signals()
+        _drop_single_process_settings()
         with suppress(Exception):  # output that waits in a buffer is lost when a worker is killed
             sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         if "tqdm" in sys.modules:  # its lock spans processes, and a killed worker would keep it
@@ -115,6 +120,7 @@ class _Launch:
             torch.autograd.set_multithreading_enabled(False)
             job = self._own_job(rank, xr.addressable_device_count())
             job.snapshot.mark()
+            _seed_xla_devices(torch.initial_seed())
             if rank == 0:
                 threading.Thread(target=self._flush_on_request, args=(channel,), daemon=True).start()
             self.loggers.enter_rank(channel)
@@ -139,11 +145,17 @@ class _Launch:
                 self._gate = threading.Barrier(threads)
                 self._enter_process()
         self._gate.wait()
-        job = self.job if rank == min(self._ranks_in_process) else _copy_for_thread(self.job, self.job.loggers)
+        job = self.job
+        if rank != min(self._ranks_in_process):
+            with self._lock:
+                job = _copy_for_thread(job, job.loggers)
+                _separate_streams()
         self._gate.wait()
         return job
 
     def _enter_process(self) -> None:
+        torch.get_num_threads()  # renews torch's thread pool after the fork, which two threads must not do at once
+        random.setstate(self._random_state)  # a fork reseeds this generator
         for fs in self._filesystems:  # their connections and event loop belong to the main process
             fs.__dict__ = type(fs)(*fs.storage_args, **fs.storage_options).__dict__
         self.loggers.enter_process()
@@ -194,3 +206,11 @@ class _Launch:
 def _run_rank(_index: int) -> None:
     assert _Launch.current is not None
     _Launch.current.run_rank()
+
+
+def _drop_single_process_settings() -> None:
+    """Kaggle presets these for one process with all chips. torch_xla keeps them, and then expects one per chip."""
+    if "," not in os.environ.get("TPU_PROCESS_ADDRESSES", ","):
+        del os.environ["TPU_PROCESS_ADDRESSES"]
+        os.environ.setdefault("TPU_WORKER_ID", os.environ.get("CLOUD_TPU_TASK_ID", "0"))
+        os.environ.pop("CLOUD_TPU_TASK_ID", None)

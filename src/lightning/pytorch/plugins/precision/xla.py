@@ -1,9 +1,12 @@
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Callable, Union
 
+from torch import Tensor
 from torch.nn import Module
+from torch.optim import Optimizer
 from typing_extensions import override
 
+import lightning.pytorch as pl
 from lightning.fabric.plugins.precision.xla import _PRECISION_INPUT
 from lightning.fabric.plugins.precision.xla_dtype import (
     _convert_floats,
@@ -13,7 +16,10 @@ from lightning.fabric.plugins.precision.xla_dtype import (
     _is_true_half,
     _resolve_precision,
 )
+from lightning.fabric.utilities.types import Optimizable
+from lightning.fabric.utilities.xla_gradients import _after_backward, _average_gradients, _on_averaged_gradients
 from lightning.pytorch.plugins.precision import xla as upstream
+from lightning.pytorch.utilities import GradClipAlgorithmType
 from lightning_tpu.graft import Amend
 
 
@@ -48,3 +54,25 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
     @override
     def convert_input(self, data: Any) -> Any:
         return _convert_floats(data, self._desired_dtype) if _is_true_half(self.precision) else data
+
+    @override
+    def post_backward(self, tensor: Tensor, module: "pl.LightningModule") -> Tensor:
+        if not module.automatic_optimization:  # the user may work on the gradients before the step, as with DDP
+            _after_backward(module.trainer.optimizers)
+        return super().post_backward(tensor, module)
+
+    @override
+    def clip_gradients(
+        self,
+        optimizer: Optimizer,
+        clip_val: Union[int, float] = 0.0,
+        gradient_clip_algorithm: GradClipAlgorithmType = GradClipAlgorithmType.NORM,
+    ) -> None:
+        if clip_val > 0:
+            with _on_averaged_gradients(optimizer):
+                super().clip_gradients(optimizer, clip_val, gradient_clip_algorithm)
+
+    def _xla_wrap_closure(self, optimizer: Optimizable, closure: Callable[[], Any]) -> Any:
+        loss = closure()
+        _average_gradients([optimizer])
+        return loss

@@ -9,6 +9,8 @@ from typing_extensions import override
 import lightning.pytorch as pl
 from lightning.fabric.loggers import CSVLogger
 from lightning.fabric.strategies.launchers.xla_job import _XLAJob
+from lightning.fabric.utilities.xla_objects import _broadcast_object
+from lightning.fabric.utilities.xla_pod import _is_pod
 from lightning.fabric.utilities.xla_progress import _RankProgress
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loops.loop import _Loop
@@ -38,6 +40,21 @@ class _TrainerJob(_XLAJob):
         for logger in self.loggers:
             if isinstance(logger, CSVLogger):
                 _ = logger.experiment
+
+    @override
+    def run(self) -> None:
+        super().run()
+        if _is_pod():  # the main process of every host should see what rank 0 has seen
+            trainer, connector = self._trainer, self._trainer._logger_connector
+            monitors = [*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks]
+            is_gathered = trainer.state.fn == TrainerFn.PREDICTING
+            metrics = {name: getattr(connector, name) for name in _METRICS}
+            own = (None if is_gathered else self.result, metrics, [monitor.state_dict() for monitor in monitors])
+            result, metrics, states = _broadcast_object(own, src=0)
+            self.result = self.result if is_gathered else result
+            vars(connector).update(metrics)
+            for monitor, state in zip(monitors, states):
+                monitor.load_state_dict(state)
 
     @override
     def can_stop(self, ranks: Sequence[_RankProgress]) -> bool:
@@ -91,7 +108,7 @@ def _components(trainer: "pl.Trainer") -> list[Any]:
                 yield value
                 yield from loops(value)
 
-    return [trainer, trainer._checkpoint_connector, *loops(trainer)]
+    return [trainer, trainer._checkpoint_connector, trainer._data_connector, *loops(trainer)]
 
 
 def _is_plain(value: Any) -> bool:

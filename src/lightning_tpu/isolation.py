@@ -7,16 +7,14 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-
-import pytest
-
-SKIPPED = "skipped: "
+from typing import IO, NoReturn
 
 
-def run_in_fork(function, time_limit):
-    """Returns None, or what went wrong."""
+def run_in_fork(function: Callable[[], str | None], time_limit: float) -> str | None:
+    """Return what the function returned or raised, as text, or else how its process went wrong."""
     with tempfile.TemporaryFile("w+") as report:
         sys.stdout.flush()
         sys.stderr.flush()
@@ -28,20 +26,15 @@ def run_in_fork(function, time_limit):
         finally:
             left = end_session(pid)
         report.seek(0)
-        text = report.read()
-    if text.startswith(SKIPPED):
-        pytest.skip(text.removeprefix(SKIPPED))
-    return problem + text or (f"Processes were left behind: {left}" if left else None)
+        return problem + report.read() or (f"Processes were left behind: {left}" if left else None)
 
 
-def _child(function, report):
+def _child(function: Callable[[], str | None], report: IO[str]) -> NoReturn:
     try:
         os.setsid()
         signal.signal(signal.SIGINT, signal.default_int_handler)
         faulthandler.register(signal.SIGUSR2, report)
-        function()
-    except pytest.skip.Exception as skip:
-        report.write(SKIPPED + skip.msg)
+        report.write(function() or "")
     except BaseException:
         report.write(traceback.format_exc())
     finally:
@@ -51,32 +44,32 @@ def _child(function, report):
         os._exit(0)
 
 
-def _wait(pid, time_limit):
+def _wait(pid: int, time_limit: float) -> str:
     deadline = time.monotonic() + time_limit
     while time.monotonic() < deadline:
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
-            return f"The test's process ended with status {os.waitstatus_to_exitcode(status)}.\n" if status else ""
+            return f"The process ended with status {os.waitstatus_to_exitcode(status)}.\n" if status else ""
         time.sleep(0.01)
     os.kill(pid, signal.SIGUSR2)
     time.sleep(0.5)
     os.kill(pid, signal.SIGKILL)
     os.waitpid(pid, 0)
-    return f"The test hangs: it did not end within {time_limit} s.\n"
+    return f"It hangs: it did not end within {time_limit} s.\n"
 
 
-def session_members(session):
+def session_members(session: int) -> list[int]:
     members = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
         with suppress(OSError):
-            state, _, _, its_session = stat.read_text().rpartition(")")[2].split()[:4]
-            if int(its_session) == session and state != "Z":
-                members.append(int(stat.parent.name))
+            if name.isdigit():
+                state, _, _, its_session = Path("/proc", name, "stat").read_text().rpartition(")")[2].split()[:4]
+                members += [int(name)] if int(its_session) == session and state != "Z" else []
     return members
 
 
-def end_session(session, patience=3):
-    """Kills the processes of a session that don't end by themselves, and returns their ids."""
+def end_session(session: int, patience: float = 3) -> list[int]:
+    """Kill the processes of a session that don't end by themselves, and return their ids."""
     deadline = time.monotonic() + patience
     while (left := session_members(session)) and time.monotonic() < deadline:
         time.sleep(0.05)

@@ -1,0 +1,79 @@
+"""Makes torchmetrics sync over the XLA ranks. By itself, it knows only ``torch.distributed``."""
+
+import functools
+import threading
+from typing import Any, Optional
+
+import torch
+from lightning_utilities.core.imports import RequirementCache
+from torch import Tensor
+
+from lightning.fabric.utilities.apply_func import move_data_to_device
+from lightning.fabric.utilities.xla_objects import _gather_objects
+from lightning.fabric.utilities.xla_progress import _own_progress
+
+_lock = threading.Lock()
+
+
+def _sync_metrics_over_ranks() -> None:
+    """Changes the ``Metric`` class in this worker process, which reaches metrics wherever they are kept."""
+    if _own_progress() is not None and RequirementCache("torchmetrics"):
+        with _lock:
+            _patch_metric_class()
+
+
+@functools.cache
+def _patch_metric_class() -> None:
+    from torchmetrics import metric as module
+
+    cls: Any = module.Metric
+    sync, sync_dist = cls.sync, cls._sync_dist
+
+    @functools.wraps(sync)
+    def sync_on_xla(
+        metric: Any,
+        dist_sync_fn: Any = None,
+        process_group: Any = None,
+        should_sync: bool = True,
+        distributed_available: Any = None,
+    ) -> None:
+        is_default = metric.distributed_available_fn in (None, module.jit_distributed_available)
+        if is_default and distributed_available is None and dist_sync_fn is None and _own_progress() is not None:
+            dist_sync_fn, distributed_available = _gather_objects, lambda: True
+        sync(metric, dist_sync_fn, process_group, should_sync, distributed_available)
+
+    @functools.wraps(sync_dist)
+    def sync_dist_on_xla(metric: Any, *args: Any, **kwargs: Any) -> None:
+        if (args[0] if args else kwargs.get("dist_sync_fn")) is _gather_objects:
+            _merge_states(metric)
+        else:
+            sync_dist(metric, *args, **kwargs)
+
+    cls.sync, cls._sync_dist = sync_on_xla, sync_dist_on_xla
+
+
+def _merge_states(metric: Any) -> None:
+    """Takes one collective for the whole metric, so the ranks' lists and tensors may differ in length."""
+    from torchmetrics.utilities.data import dim_zero_cat
+
+    own = {}
+    for name, reduction in metric._reductions.items():
+        state = getattr(metric, name)
+        own[name] = [dim_zero_cat(state)] if reduction is dim_zero_cat and isinstance(state, list) and state else state
+    ranks = _gather_objects(own, f"sync of {type(metric).__name__}") or []
+
+    for name, reduction in metric._reductions.items():
+        states = [rank[name] for rank in ranks]
+        merged: Any
+        if isinstance(own[name], Tensor):
+            merged = torch.stack(states) if len({state.shape for state in states}) == 1 else states
+        else:
+            merged = [item for state in states for item in state]
+        if reduction is not None and len(merged):
+            merged = reduction(merged)
+        setattr(metric, name, move_data_to_device(merged, _device_of(own[name]) or metric.device))
+
+
+def _device_of(state: Any) -> Optional[torch.device]:
+    first = next(iter(state), None) if isinstance(state, list) else state
+    return first.device if isinstance(first, Tensor) else None

@@ -1,0 +1,116 @@
+"""Gives each rank of a TPU v2 or v3 process the CPU random streams that a process of its own would have.
+
+The first rank of a process keeps the global generators of ``torch``, ``numpy`` and ``random``. For any other, calls
+that would use those are led to generators of its own, which start in the same state.
+
+"""
+
+import copy
+import functools
+import os
+import random
+import types
+from typing import Any, NamedTuple, Optional
+
+import numpy as np
+import torch
+
+from lightning.fabric.utilities.xla_rank import _rank_local
+
+
+class _Streams(NamedTuple):
+    torch: torch.Generator
+    numpy: Any
+    python: random.Random
+
+
+def _own_streams() -> Optional[_Streams]:
+    return getattr(_rank_local, "streams", None)
+
+
+def _separate_streams() -> None:
+    """Call it on each rank but the first of a process, one at a time, while none of them draws a number."""
+    python = random.Random()  # noqa: S311
+    python.setstate(random.getstate())
+    generator = torch.Generator().manual_seed(torch.initial_seed())
+    generator.set_state(torch.get_rng_state())
+    _redirect_generators()
+    _rank_local.streams = _Streams(generator, copy.deepcopy(np.random.mtrand._rand), python)
+
+
+@functools.cache
+def _redirect_generators() -> torch.library.Library:
+    """Returns the registered kernels, which last as long as the cache holds them."""
+    _redirect_module(np.random, np.random.mtrand._rand, "numpy")
+    _redirect_module(random, random._inst, "python")  # type: ignore[attr-defined]
+    random._inst.__class__ = _RedirectedRandom  # type: ignore[attr-defined]
+    torch.random.default_generator = _RedirectedGenerator()  # type: ignore[attr-defined,assignment]
+    os.register_at_fork(after_in_child=_make_streams_global)
+
+    # `BackendSelect` is on the way of every call, and free for the operators that do the drawing
+    kernels = torch.library.Library("aten", "IMPL")
+    for schema in torch._C._jit_get_all_schemas():
+        namespace, _, name = schema.name.partition("::")
+        if namespace == "aten" and any(argument.name == "generator" for argument in schema.arguments):
+            operator = getattr(getattr(torch.ops.aten, name), schema.overload_name or "default")
+            if _has_kernel(operator, "CPU") and not _has_kernel(operator, "BackendSelect"):
+                kernels.impl(operator, functools.partial(_draw, operator), "BackendSelect", with_keyset=True)
+    return kernels
+
+
+def _has_kernel(operator: Any, key: str) -> bool:
+    return torch._C._dispatch_has_kernel(operator.name()) and operator.has_kernel_for_dispatch_key(
+        getattr(torch._C.DispatchKey, key)
+    )
+
+
+def _draw(operator: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+    keys = keys & torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    streams = _own_streams()
+    if streams is not None and keys.highestPriorityTypeId() == torch._C.DispatchKey.CPU:
+        given = next((item for item in (*args, *kwargs.values()) if isinstance(item, torch.Generator)), None)
+        if given is None or given._cdata == torch.default_generator._cdata:
+            args = tuple(item for item in args if item is not given or item is None)
+            kwargs["generator"] = streams.torch
+    return operator.redispatch(keys, *args, **kwargs)
+
+
+def _redirect_module(module: types.ModuleType, generator: Any, field: str) -> None:
+    """The functions of ``random`` and ``numpy.random`` are the methods of one hidden generator."""
+    names = {name for name in dir(generator) if not name.startswith("_") and name in vars(module)}
+
+    class Redirected(types.ModuleType):
+        def __getattribute__(self, name: str) -> Any:
+            streams = _own_streams() if name in names else None
+            return super().__getattribute__(name) if streams is None else getattr(getattr(streams, field), name)
+
+    module.__class__ = Redirected
+
+
+class _RedirectedRandom(random.Random):
+    """For functions that were imported from ``random`` by name. All but ``random`` itself draw through these two."""
+
+    def random(self) -> float:
+        streams = _own_streams()
+        return super().random() if streams is None else streams.python.random()
+
+    def getrandbits(self, bits: int, /) -> int:
+        streams = _own_streams()
+        return super().getrandbits(bits) if streams is None else streams.python.getrandbits(bits)
+
+
+class _RedirectedGenerator:
+    """What ``torch.manual_seed``, ``torch.get_rng_state`` and the like act on."""
+
+    def __getattr__(self, name: str) -> Any:
+        streams = _own_streams()
+        return getattr(torch.default_generator if streams is None else streams.torch, name)
+
+
+def _make_streams_global() -> None:
+    """A data loader's worker process belongs to one rank alone."""
+    streams = _own_streams()
+    if streams is not None:
+        del _rank_local.streams
+        torch.set_rng_state(streams.torch.get_state())
+        np.random.set_state(streams.numpy.get_state())

@@ -1,0 +1,43 @@
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any, Optional
+
+from lightning.pytorch.loops import evaluation_loop as upstream
+from lightning.pytorch.loops.exact_evaluation import _align_results, _step_context
+from lightning.pytorch.trainer.connectors.logger_connector.result import _OUT_DICT
+from lightning_tpu.graft import Amend, original
+
+
+class _EvaluationLoop(upstream._EvaluationLoop, metaclass=Amend):
+    @property
+    def _is_unpadded(self) -> bool:
+        return getattr(self.trainer.strategy, "_pad_eval", True) is False
+
+    def on_run_end(self) -> list[_OUT_DICT]:
+        if self._is_unpadded:
+            self._finish_dataloaders(self.num_dataloaders if self._is_sequential else 1)
+        return original(_EvaluationLoop.on_run_end)(self)
+
+    def _store_dataloader_outputs(self) -> None:
+        if self._is_unpadded:  # a rank without batches would skip a loader, so `_finish_dataloaders` does this
+            return
+        original(_EvaluationLoop._store_dataloader_outputs)(self)
+
+    def _finish_dataloaders(self, count: int) -> None:
+        """Reduces what was logged for the first ``count`` loaders, whether or not this rank had a batch of each."""
+        connector = self.trainer._logger_connector
+        for index in range(len(self._logged_outputs), count):
+            self._results.dataloader_idx = index if self._is_sequential and self.num_dataloaders > 1 else None
+            connector.epoch_end_reached()
+            _align_results(self.trainer)
+            self._logged_outputs.append(connector.update_eval_epoch_metrics())
+
+    def _evaluation_step(
+        self, batch: Any, batch_idx: int, dataloader_idx: int, dataloader_iter: Optional[Iterator]
+    ) -> None:
+        context: Any = nullcontext()
+        if self._is_unpadded and self._combined_loader is not None:
+            self._finish_dataloaders(dataloader_idx)
+            context = _step_context(self._combined_loader.flattened[dataloader_idx], batch_idx)
+        with context:
+            original(_EvaluationLoop._evaluation_step)(self, batch, batch_idx, dataloader_idx, dataloader_iter)

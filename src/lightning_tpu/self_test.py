@@ -1,0 +1,106 @@
+"""Short runs of the three reported faults on this machine's TPU, for ``lightning-tpu doctor --check``."""
+
+import csv
+import functools
+import logging
+import os
+import tempfile
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.accelerators import XLAAccelerator
+from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from lightning_tpu.isolation import run_in_fork
+
+_TIME_LIMIT = 180  # seconds for each check
+
+
+class _Line(LightningModule):
+    def __init__(self) -> None:
+        super().__init__()
+        self.slope = torch.nn.Parameter(torch.zeros(()))
+
+    def training_step(self, batch: torch.Tensor) -> torch.Tensor:
+        return (self.slope - 1).square() + 0 * batch.sum()
+
+    def validation_step(self, batch: torch.Tensor) -> None:
+        self.log("val_loss", self.training_step(batch), sync_dist=True)
+
+    def predict_step(self, batch: torch.Tensor) -> torch.Tensor:
+        return batch + 1
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.parameters(), lr=0.25)
+
+
+class _OneFile(BasePredictionWriter):
+    def write_on_epoch_end(self, trainer: Trainer, pl_module: Any, predictions: Any, batch_indices: Any) -> None:
+        torch.save(predictions, "predictions.pt")
+
+
+def _trainer(**options: Any) -> Trainer:
+    return Trainer(accelerator="tpu", enable_progress_bar=False, enable_model_summary=False, **options)
+
+
+def _rows(count: int) -> DataLoader:
+    return DataLoader(torch.arange(float(count)), batch_size=4)  # type: ignore[arg-type]
+
+
+def _logs() -> str | None:
+    logger = CSVLogger(".")
+    path = os.path.join(logger.log_dir, "metrics.csv")
+    _trainer(logger=logger, max_epochs=3).fit(_Line(), _rows(64), _rows(32))
+    with open(path) as file:
+        count = sum(bool(row["val_loss"]) for row in csv.DictReader(file))
+    return None if count == 3 else f"metrics.csv has {count} validation rows, not 3."
+
+
+def _launch() -> str | None:
+    model, logger, checkpoint = _Line(), CSVLogger("."), ModelCheckpoint(monitor="val_loss")
+    vars(logger)["lock"] = threading.Lock()
+    trainer = _trainer(logger=logger, callbacks=[checkpoint], precision="bf16-mixed", max_steps=4, max_epochs=-1)
+    trainer.fit(model, _rows(4 * XLAAccelerator.auto_device_count()), _rows(32))
+    if not os.path.exists(checkpoint.best_model_path):
+        return f"There is no checkpoint at {checkpoint.best_model_path!r}."
+    return None if abs(model.slope.item() - 15 / 16) < 0.01 else f"The weight is {model.slope.item()}, not 15/16."
+
+
+def _predictions() -> str | None:
+    _trainer(logger=False, callbacks=[_OneFile("epoch")]).predict(_Line(), _rows(101))
+    saved = torch.cat(torch.load("predictions.pt")).tolist()
+    return None if saved == list(range(1, 102)) else f"{len(saved)} of 101 predictions were saved, or out of order."
+
+
+_CHECKS = {
+    "metrics.csv is written once (Lightning #19035)": _logs,
+    "an unpicklable job launches and trains (#18131)": _launch,
+    "all predictions are saved in order (#11417)": _predictions,
+}
+
+
+def run_checks() -> tuple[list[tuple[str, ...]], list[str]]:
+    """Returns a table's rows, and the details of each failure."""
+    rows: list[tuple[str, ...]] = []
+    details = []
+    for name, check in _CHECKS.items():
+        start = time.monotonic()
+        with tempfile.TemporaryDirectory() as folder:
+            problem = run_in_fork(functools.partial(_quietly, check, folder), _TIME_LIMIT)
+        rows.append((name, "FAILED" if problem else "passed", f"{time.monotonic() - start:.0f}"))
+        details += [f"{name}:\n{problem}"] if problem else []
+    return rows, details
+
+
+def _quietly(check: Callable[[], str | None], folder: str) -> str | None:
+    os.chdir(folder)
+    warnings.simplefilter("ignore")
+    logging.disable(logging.INFO)
+    return check()

@@ -1,0 +1,158 @@
+"""Puts definitions from one of our files into the file at the same path of the clone."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import libcst as cst
+import libcst.matchers as m
+
+from lightning_tpu.upstream import ExportError
+from lightning_tpu.upstream.docstrings import merged_docstring
+from lightning_tpu.upstream.inline import edited_function, without_prefix
+from lightning_tpu.upstream.syntax import (
+    Import,
+    defined_name,
+    is_docstring,
+    named,
+    nested_imports,
+    top_level_imports,
+    used_names,
+)
+
+_IMPORT_LINE = m.SimpleStatementLine([m.Import() | m.ImportFrom()])
+_TYPE_CHECKING_BLOCK = m.If(test=m.Name("TYPE_CHECKING"))
+
+
+class Merge:
+    """One file's change in one commit.
+
+    Args:
+        ours: The source of our file.
+        theirs: The source of the clone's file as it stands.
+        base: The clone's file before the export, which has imports that an earlier commit may have removed.
+        module: The name under which the file is imported.
+
+    """
+
+    def __init__(self, ours: str, theirs: str, base: str, module: str) -> None:
+        self._ours = without_prefix(cst.parse_module(ours))
+        self._theirs = cst.parse_module(theirs)
+        self._body: list[Any] = list(self._theirs.body)
+        self._module = module
+        self._own_imports = [found for found in top_level_imports(ours) if found.module != module]
+        self._base_imports = top_level_imports(base)
+        self._added: list[Any] = []
+
+    def amend(self, name: str) -> None:
+        """Write ``Class.member``, ``Class.__doc__`` or a top-level ``name`` over upstream's, or beside it."""
+        owner, _, member = name.rpartition(".")
+        if not owner:
+            self._body = self._place(self._body, self._ours.body, member)
+            return
+        (ours,), (theirs,) = named(self._ours.body, owner), named(self._body, owner)
+        body = list(theirs.body.body)
+        if member == "__doc__":
+            literal = body[0].body[0].value
+            text = merged_docstring(literal.value, ours.body.body[0].body[0].value.value)
+            body[0] = body[0].with_deep_changes(literal, value=text)
+        else:
+            body = self._place(body, ours.body.body, member)
+        self._set_class_body(theirs, body)
+
+    def remove(self, name: str) -> None:
+        owner, _, member = name.rpartition(".")
+        if not owner:
+            self._body = [statement for statement in self._body if defined_name(statement) != member]
+            return
+        (theirs,) = named(self._body, owner)
+        self._set_class_body(theirs, [item for item in theirs.body.body if defined_name(item) != member])
+
+    def add(self, names: Iterable[str], replace: Collection[str] = ()) -> None:
+        """Add the top-level definitions that the clone lacks. Those in ``replace`` take the place of the clone's."""
+        for name in names:
+            if name in replace:
+                (ours,) = named(self._ours.body, name)
+                self._added.append(ours)
+                if named(self._body, name):
+                    self._body = [
+                        ours.with_changes(leading_lines=item.leading_lines) if defined_name(item) == name else item
+                        for item in self._body
+                    ]
+                    continue
+            if not named(self._body, name):
+                self._body = self._place(self._body, self._ours.body, name)
+
+    def finish(self) -> tuple[str, list[Import]]:
+        """Add the helpers and imports that the new code uses. Returns the source, and what that code imports."""
+        while True:
+            names = used_names(self._added)
+            defined = filter(None, map(defined_name, self._ours.body))
+            if not (missing := [name for name in defined if name in names and not named(self._body, name)]):
+                break
+            self.add(missing)
+
+        present = {found.bound_name for found in top_level_imports(self._code())} | set(map(defined_name, self._body))
+        candidates = {found.bound_name: found for found in (*self._base_imports, *self._own_imports)}
+        wanted = [found for name, found in candidates.items() if name in names]
+        for found in wanted:
+            if found.module.partition(".")[0] == "lightning_tpu":
+                raise ExportError(f"{self._module} would import `{found.bound_name}` from lightning_tpu.")
+            if found.bound_name not in present:
+                self._add_import(found)
+        return self._code(), [*wanted, *nested_imports(self._added)]
+
+    def _code(self) -> str:
+        return self._theirs.with_changes(body=self._body).code
+
+    def _set_class_body(self, theirs: cst.ClassDef, body: list[Any]) -> None:
+        edited = theirs.with_changes(body=theirs.body.with_changes(body=body))
+        self._body = [edited if statement is theirs else statement for statement in self._body]
+
+    def _place(self, body: list[Any], our_body: Any, name: str) -> list[Any]:
+        ours, theirs = named(our_body, name), named(body, name)
+        if not ours:
+            raise ExportError(f"The list of fixes names `{name}`, which the edit of {self._module} does not define.")
+        if not theirs:
+            self._added += ours
+            position = _position_for(ours[0], body, list(our_body))
+            return [*body[:position], *ours, *body[position:]]
+        edits = {
+            id(old): edited_function(new, old)
+            if isinstance(old, cst.FunctionDef)
+            else new.with_changes(leading_lines=old.leading_lines)
+            for new, old in zip(ours, theirs, strict=True)
+        }
+        self._added += edits.values()
+        return [edits.get(id(statement), statement) for statement in body]
+
+    def _add_import(self, found: Import) -> None:
+        """Anywhere among the imports will do, since ruff sorts them afterwards."""
+        line = cst.parse_statement(found.code)
+        blocks = [statement for statement in self._body if m.matches(statement, _TYPE_CHECKING_BLOCK)]
+        if found.only_for_types and blocks:
+            self._set_class_body(blocks[0], [*blocks[0].body.body, line])
+            return
+        if found.only_for_types:
+            self._add_import(Import("typing", "TYPE_CHECKING", None, False))
+            line = cst.parse_statement(f"if TYPE_CHECKING:\n    {found.code}")
+        position = 0
+        while position < len(self._body) and (
+            is_docstring(self._body[position]) or m.matches(self._body[position], _IMPORT_LINE)
+        ):
+            position += 1
+        self._body.insert(position, line)
+
+
+def _position_for(new: Any, body: list[Any], our_body: list[Any]) -> int:
+    """After what precedes it in our file. Failing that, a variable goes before the functions, and a function last."""
+    names = [defined_name(statement) for statement in body]
+    earlier = our_body[: next(index for index, statement in enumerate(our_body) if statement is new)]
+    is_variable = isinstance(new, cst.SimpleStatementLine)
+    for statement in reversed(earlier):
+        name = defined_name(statement)
+        if name and name in names and (is_variable or not isinstance(statement, cst.SimpleStatementLine)):
+            return len(names) - names[::-1].index(name)
+    blocks = [index for index, statement in enumerate(body) if isinstance(statement, cst.FunctionDef | cst.ClassDef)]
+    later = {defined_name(statement) for statement in our_body[len(earlier) :]}
+    follows_ours = all(names[index] in later for index in blocks)  # as in a module that only we have written
+    return blocks[0] if blocks and (is_variable or follows_ours) else len(body)

@@ -1,0 +1,23 @@
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from lightning.fabric import Fabric
+
+
+@pytest.mark.stock("one giant graph")
+@pytest.mark.tpu
+def test_evaluation_on_one_device_compiles_once():
+    import torch_xla.debug.metrics as counters
+
+    fabric = Fabric(accelerator="tpu", devices=1)
+    model = fabric.setup(torch.nn.Linear(2, 1))
+    compilations = []
+    for batches in (5, 50):
+        total = torch.zeros(()).to(fabric.device)
+        with torch.no_grad():
+            for batch in fabric.setup_dataloaders(DataLoader(torch.ones(batches, 2))):
+                total = total + model(batch).sum()
+        assert total.item() == pytest.approx(batches * (model.weight.cpu().sum() + model.bias.cpu()).item(), abs=0.5)
+        compilations.append(counters.metric_data("CompileTime")[0])
+    assert compilations[0] == compilations[1], "one giant graph"

@@ -1,0 +1,45 @@
+import pytest
+import torch
+
+from lightning.fabric import Fabric
+from tests_fabric.helpers.xla import world_size
+
+REDUCTIONS = []  # the rank of each call
+
+
+def _clipped_update(fabric, method):
+    layer = torch.nn.Linear(fabric.world_size, 1, bias=False)
+    torch.nn.init.zeros_(layer.weight)
+    layer, optimizer = fabric.setup(layer, torch.optim.SGD(layer.parameters(), lr=1))
+    own_direction = torch.eye(fabric.world_size)[fabric.global_rank].to(fabric.device) * fabric.world_size
+    for is_last in (False, True):
+        with fabric.no_backward_sync(layer, enabled=not is_last):
+            loss = layer(own_direction).sum()
+            loss.backward() if method == "torch" else fabric.backward(loss)
+    if method == "torch":
+        torch.nn.utils.clip_grad_norm_(layer.parameters(), 0.1)
+    else:
+        fabric.clip_gradients(layer, optimizer, **{method: 0.1})
+    optimizer.step()
+    return layer.weight.detach(), REDUCTIONS.count(fabric.global_rank)
+
+
+@pytest.mark.stock("clipped before")
+@pytest.mark.tpu("2x1")
+@pytest.mark.parametrize("method", ["max_norm", "clip_val", "torch"])
+def test_clipping_acts_on_the_averaged_gradient(method, monkeypatch):
+    import torch_xla.core.xla_model as xm
+    import torch_xla.runtime as xr
+
+    reduce = xm.reduce_gradients
+
+    def counted(*args, **kwargs):
+        REDUCTIONS.append(xr.global_ordinal())
+        reduce(*args, **kwargs)
+
+    monkeypatch.setattr(xm, "reduce_gradients", counted)
+    weight, reductions = Fabric(accelerator="tpu", devices="auto").launch(_clipped_update, method)
+    expected = -0.1 if method == "clip_val" else -0.1 / world_size() ** 0.5
+    torch.testing.assert_close(weight, torch.full_like(weight, expected), msg="clipped before the all-reduce")
+    # A change that Lightning has not made may differ between the ranks, so it is averaged again
+    assert reductions == (2 if method == "torch" else 1)
