@@ -78,7 +78,9 @@ def pytest_pyfunc_call(pyfuncitem):
         pytest.skip(failure.removeprefix(SKIPPED))
     if on_stock:
         reason = item.get_closest_marker("stock").args[0]
-        if failure is None or not re.search(reason, failure, re.DOTALL):
+        # The source lines in a traceback hold the expected words whether or not they have failed
+        said = re.sub(r"(?m)^    .*$", "", failure or "")
+        if not re.search(reason, said, re.DOTALL):
             pytest.fail(f"Expected a failure matching {reason!r} on stock Lightning, got:\n{failure}", pytrace=False)
     elif failure:
         pytest.fail(failure, pytrace=False)

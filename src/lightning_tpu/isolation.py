@@ -26,7 +26,7 @@ def run_in_fork(function: Callable[[], str | None], time_limit: float) -> str | 
         finally:
             left = end_session(pid)
         report.seek(0)
-        return problem + report.read() or (f"Processes were left behind: {left}" if left else None)
+        return problem + report.read() + (f"\nProcesses were left behind: {left}" if left else "") or None
 
 
 def _child(function: Callable[[], str | None], report: IO[str]) -> NoReturn:

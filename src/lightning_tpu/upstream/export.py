@@ -14,7 +14,7 @@ from lightning_tpu.upstream.syntax import Import
 
 TESTS = Path(__file__).parents[3] / "tests"
 _SOURCE = "src/lightning/"
-_OUR_MARKERS = re.compile(r"^@pytest\.mark\.(?:stock|time_limit)\(.*\n", re.MULTILINE)
+_OUR_MARKERS = re.compile(r"^@pytest\.mark\.(?:report|stock|time_limit)\b.*\n", re.MULTILINE)
 _TPU_MARKER = re.compile(r"^@pytest\.mark\.tpu\b.*", re.MULTILINE)
 
 

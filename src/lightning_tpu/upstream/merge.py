@@ -152,7 +152,9 @@ def _position_for(new: Any, body: list[Any], our_body: list[Any]) -> int:
         name = defined_name(statement)
         if name and name in names and (is_variable or not isinstance(statement, cst.SimpleStatementLine)):
             return len(names) - names[::-1].index(name)
+    later = {defined_name(statement) for statement in our_body[len(earlier) :]} - {None}
     blocks = [index for index, statement in enumerate(body) if isinstance(statement, cst.FunctionDef | cst.ClassDef)]
-    later = {defined_name(statement) for statement in our_body[len(earlier) :]}
-    follows_ours = all(names[index] in later for index in blocks)  # as in a module that only we have written
-    return blocks[0] if blocks and (is_variable or follows_ours) else len(body)
+    if is_variable:
+        return min([*blocks, *(index for index, name in enumerate(names) if name in later), len(body)])
+    only_ours_follow = all(names[index] in later for index in blocks)  # as in a module that only we have written
+    return blocks[0] if blocks and only_ours_follow else len(body)

@@ -77,6 +77,7 @@ def numbers(rows, batch_size=4, **options):
     return DataLoader(torch.arange(rows), batch_size, **options)
 
 
+@pytest.mark.report
 @pytest.mark.stock(r"22\d of 1797 predictions")
 @pytest.mark.tpu("v3-8")
 def test_writer_with_one_file_name(tmp_path):

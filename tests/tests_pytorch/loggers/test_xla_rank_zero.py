@@ -30,7 +30,8 @@ def _fit(folder, late_parity):
     return log_dirs
 
 
-@pytest.mark.stock("no metrics.csv")
+@pytest.mark.report
+@pytest.mark.stock("AssertionError: no metrics.csv")
 @pytest.mark.tpu("v3-8")
 def test_logs_exist_when_rank_one_starts_last(tmp_path):
     """https://github.com/Lightning-AI/pytorch-lightning/issues/19035."""

@@ -89,8 +89,8 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         if not self._launched:  # the main process must not start the XLA runtime, or no later stage can
             if getattr(self._launcher, "_lost_state", False):
                 rank_zero_warn(
-                    f"No checkpoint was saved to {str(filepath)!r}: the XLA workers ended before they could send back"
-                    " what they had trained. Resume from the last checkpoint that they saved."
+                    f"No checkpoint was saved to {str(filepath)!r}: the XLA workers failed, and sent back no trained"
+                    " state. Resume from the last checkpoint that they saved."
                 )
             else:
                 self.checkpoint_io.save_checkpoint(checkpoint, filepath, storage_options=storage_options)

@@ -78,6 +78,7 @@ def _fit_as_reported(folder, model, batches, precision):
     assert len(read_rows(f"{logger.log_dir}/metrics.csv")) == 10
 
 
+@pytest.mark.report
 @pytest.mark.stock("hangs.*in __getstate__")
 @pytest.mark.tpu("v3-8")
 def test_logger_that_cannot_be_pickled(tmp_path):

@@ -3,6 +3,7 @@ from typing import Any, Callable, Optional
 from typing_extensions import override
 
 import lightning.pytorch as pl
+from lightning.fabric.strategies.launchers.xla_job import _XLAJob
 from lightning.fabric.strategies.launchers.xla_supervisor import _Supervisor
 from lightning.pytorch.strategies.launchers import xla as upstream
 from lightning_tpu.graft import Amend
@@ -16,14 +17,13 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
         - An error on any rank ends all workers, and is raised in the main process.
     """
 
-    # Whether the last `fit` ended without sending its state back
+    # Whether the last `fit` ended without sending back a state worth saving
     _lost_state = False
     # Whether the workers of the last launch have run the `on_exception` hooks
     _ran_exception_hooks = False
 
     @override
     def launch(self, function: Callable, *args: Any, trainer: Optional["pl.Trainer"] = None, **kwargs: Any) -> Any:
-        from lightning.fabric.strategies.launchers.xla_job import _XLAJob
         from lightning.pytorch.strategies.launchers.xla_job import _TrainerJob
 
         self._ran_exception_hooks = False
@@ -42,5 +42,5 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
         finally:
             self.procs = []
             self._ran_exception_hooks = job.ran_exception_hooks
-            if is_fitting:
-                self._lost_state = not job.restored
+            if is_fitting:  # a failure at step 0 may have come before the checkpoint to resume from was loaded
+                self._lost_state = not job.restored or not (trainer.global_step or trainer.state.finished)

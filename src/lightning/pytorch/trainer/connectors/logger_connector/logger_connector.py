@@ -14,7 +14,7 @@ class _LoggerConnector(upstream._LoggerConnector, metaclass=Amend):
     _read_values: Optional[dict[int, Tensor]] = None
 
     def log_metrics(self, metrics: _OUT_DICT, step: Optional[int] = None) -> None:
-        if self.trainer.loggers and metrics:
+        if self.trainer.loggers:
             metrics = self._read_from_xla(metrics)
         original(_LoggerConnector.log_metrics)(self, metrics, step)
 

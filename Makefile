@@ -1,0 +1,61 @@
+PYTHON ?= python3
+VENV ?= .venv
+BRANCH ?= tpu-fixes
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+# Google's TPU chips on the PCI bus. Looking needs no installed package and no network.
+CHIPS := $(shell grep -lsE '^PCI_ID=1AE0:00(27|56|5E|62|63|6F|76)$$' /sys/bus/pci/devices/*/uevent)
+comma := ,
+TPU_EXTRA := $(if $(CHIPS),$(comma)tpu)
+# Without these, torch_xla asks the cloud's metadata server which TPU this is
+OFFLINE := PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v3-8
+PYTEST := timeout 3600 $(BIN)/python -m pytest $(ARGS)
+
+.PHONY: test lint test-tpu test-stock demo chaos bench upstream test-upstream require-clone require-tpu
+
+test: lint
+	$(OFFLINE) $(PYTEST)
+
+lint: $(VENV)/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@if command -v actionlint >/dev/null; then actionlint; else echo "actionlint is not installed: skipped"; fi
+
+test-tpu: require-tpu $(VENV)/dev.installed
+	$(if $(EMULATE),$(OFFLINE)) $(PYTEST) -m tpu $(if $(EMULATE),--emulate $(EMULATE),--hardware)
+
+# The tests of the three reports. With ALL=1, every test that names what it meets on stock Lightning.
+test-stock: $(VENV)/dev.installed
+	$(OFFLINE) $(PYTEST) --stock $(if $(ALL),,-v -m report)
+
+demo: $(VENV)/demo.installed
+	@echo "Running on $(if $(CHIPS),this machine's TPU,an emulated v3-8: this machine has no TPU)."
+	timeout 1800 $(if $(CHIPS),,$(BIN)/lightning-tpu emulate v3-8 --) $(BIN)/python examples/digits.py
+
+chaos: $(VENV)/dev.installed
+	cd tests && $(OFFLINE) timeout 3600 $(BIN)/python -m tests_tooling.chaos $(ARGS)
+
+bench: $(VENV)/dev.installed
+	$(OFFLINE) timeout 7200 $(BIN)/python -m benchmarks $(ARGS)
+
+upstream: require-clone $(VENV)/upstream.installed
+	$(BIN)/lightning-tpu upstream "$(LIGHTNING)" --branch "$(BRANCH)" $(addprefix --fix ,$(FIX))
+
+test-upstream: require-clone $(VENV)/dev.installed
+	$(OFFLINE) timeout 7200 $(BIN)/lightning-tpu test-upstream "$(LIGHTNING)" --topology $(or $(EMULATE),v4-8)
+
+require-clone:
+	$(if $(LIGHTNING),,$(error Name your clone of Lightning: make $(MAKECMDGOALS) LIGHTNING=path/to/pytorch-lightning))
+
+require-tpu:
+	$(if $(CHIPS)$(EMULATE),,$(error This machine has no TPU. To emulate one, run `make test-tpu EMULATE=v3-8`))
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# `dev` holds the other extras. PIN can add requirements, such as PIN='torch==2.8.* torch-xla==2.8.*'.
+$(VENV)/%.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*$(TPU_EXTRA)]' $(foreach pin,$(PIN),'$(pin)')
+	touch $@ $(if $(filter dev,$*),$(VENV)/demo.installed $(VENV)/upstream.installed)
