@@ -61,6 +61,7 @@
   symptom: >-
     `broadcast` hangs or raises when the ranks' objects differ in size, can't send a `Path` or an array, changes its
     input, and spreads a receiver's NaN to every rank. The initial broadcast of weights does the last too.
+    `XLAFSDPStrategy` broadcasts a `Path`, and so can neither save nor load.
   cause: It assumes pickles of equal length, loads with `weights_only`, and multiplies by zero before it sums.
   change: The source sends a length and then blocks of integers in two fixed sizes, and receivers contribute zeros.
   changelog:
@@ -72,7 +73,10 @@
     fabric/strategies/xla.py: [XLAStrategy.setup_module, XLAStrategy.broadcast]
     fabric/strategies/xla_fsdp.py: [XLAFSDPStrategy.broadcast]
     pytorch/strategies/xla.py: [XLAStrategy._setup_model, XLAStrategy.broadcast]
-  tests: [tests_fabric/strategies/test_xla_broadcast.py, tests_pytorch/strategies/test_xla_broadcast.py]
+  tests:
+    - tests_fabric/strategies/test_xla_broadcast.py
+    - tests_fabric/strategies/test_xla_fsdp_checkpoints.py
+    - tests_pytorch/strategies/test_xla_broadcast.py
 
 - name: data-loading
   title: Make the XLA device loader behave like the loader it wraps
@@ -94,7 +98,9 @@
     fabric/strategies/xla_fsdp.py: [XLAFSDPStrategy.process_dataloader]
     pytorch/strategies/xla.py: [XLAStrategy.process_dataloader]
   tests: [tests_fabric/utilities/test_xla_loader.py]
-  replaces_tests: [tests_fabric/strategies/test_xla.py::test_xla_mp_device_dataloader_attribute]
+  replaces_tests:
+    - tests_fabric/strategies/test_xla.py::test_xla_mp_device_dataloader_attribute
+    - tests_pytorch/accelerators/test_xla.py::test_xla_mp_device_dataloader_attribute
 
 - name: precision
   title: Support mixed precision on XLA, and convert the module for true half precision
@@ -138,6 +144,7 @@
   replaces_tests:
     - tests_fabric/plugins/precision/test_xla.py::test_precision_input_validation
     - tests_fabric/plugins/precision/test_xla.py::test_teardown
+    - tests_fabric/plugins/precision/test_xla_integration.py::test_xla_precision
     - tests_pytorch/plugins/precision/test_xla.py::test_precision_input_validation
     - tests_pytorch/plugins/precision/test_xla.py::test_teardown
 
@@ -454,6 +461,7 @@
   changelog:
     pytorch: Fixed resuming on a TPU pod whose hosts don't share a disk
   edits:
-    pytorch/strategies/xla.py: [XLAStrategy.load_checkpoint]
-    pytorch/trainer/connectors/checkpoint_connector.py: [_CheckpointConnector._select_ckpt_path]
+    pytorch/trainer/connectors/checkpoint_connector.py:
+      - _CheckpointConnector.resume_start
+      - _CheckpointConnector._select_ckpt_path
   tests: [tests_pytorch/checkpointing/test_xla_pod.py]

@@ -108,10 +108,13 @@ def _end_children_with_their_parents() -> None:
 
     def note_thread() -> None:
         forking.from_main_thread = threading.current_thread() is threading.main_thread()
+        forking.parent = os.getpid()
 
     def tie_to_parent() -> None:
         # The kernel sends the signal when the forking *thread* ends, so only the main thread's children can be tied
         if forking.from_main_thread:
             prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            if os.getppid() != forking.parent:  # it has ended already
+                signal.raise_signal(signal.SIGKILL)
 
     os.register_at_fork(before=note_thread, after_in_child=tie_to_parent)

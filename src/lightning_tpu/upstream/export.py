@@ -71,6 +71,7 @@ class _Commit:
             merge = self._start(f"tests/{path}")
             replaced = [test.partition("::")[2] for test in fix.replaces_tests if test.startswith(f"{path}::")]
             merge.add([*replaced, *(self._new_tests(path, replaced) if path in fix.tests else ())], replaced)
+            merge.remove_orphans()
             self._finish(f"tests/{path}", merge)
 
         for package in fix.changelog:

@@ -82,6 +82,12 @@ class Merge:
             if not named(self._body, name):
                 self._body = self._place(self._body, self._ours.body, name)
 
+    def remove_orphans(self) -> None:
+        """Remove the helpers that only a replaced test used."""
+        used_before = used_names(self._theirs.body)
+        while orphans := (used_before - used_names(self._body)) & set(map(defined_name, self._body)):
+            self._body = [statement for statement in self._body if defined_name(statement) not in orphans]
+
     def finish(self) -> tuple[str, list[Import]]:
         """Add the helpers and imports that the new code uses. Returns the source, and what that code imports."""
         while True:

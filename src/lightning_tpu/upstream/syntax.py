@@ -33,7 +33,7 @@ def used_names(statements: Sequence[cst.CSTNode]) -> set[str]:
     """The names that the statements read, in quoted annotations too."""
     names = set()
     for node in ast.walk(ast.parse("".join(map(code_of, statements)))):
-        if isinstance(node, ast.Name):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             names.add(node.id)
         for annotation in filter(None, (getattr(node, "annotation", None), getattr(node, "returns", None))):
             quoted = (part.value for part in ast.walk(annotation) if isinstance(part, ast.Constant))

@@ -1,10 +1,15 @@
 """What takes a collective when a job spans several hosts, whose ranks share no memory and perhaps no disk."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, Optional
 
+from fsspec.core import url_to_fs
+
+from lightning.fabric.utilities.cloud_io import _is_local_file_protocol
+from lightning.fabric.utilities.types import _PATH
 from lightning.fabric.utilities.xla_objects import _broadcast_object, _gather_objects
 from lightning.fabric.utilities.xla_progress import _own_board, _own_progress, _should_stop
 
@@ -46,6 +51,15 @@ def _ranks_stop_here(step: int, position: int, batches: Optional[int]) -> bool:
             _own_board().stop.signal = max(signals)
             progress.stopping = True
     return progress.stopping
+
+
+def _differs_between_hosts(path: _PATH) -> bool:
+    """Whether some host of a pod lacks rank 0's file, or has another one under its name."""
+    if not _is_pod() or not _is_local_file_protocol(path):
+        return False
+    location = url_to_fs(str(path))[1]
+    version = (os.path.getsize(location), os.path.getmtime(location)) if os.path.isfile(location) else None
+    return len(set(_gather_objects(version, "comparison of files") or [])) > 1
 
 
 def _from_rank_zero(function: Callable[[], Any]) -> Any:

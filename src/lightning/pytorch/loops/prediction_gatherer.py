@@ -3,6 +3,7 @@
 import hashlib
 import io
 import itertools
+import math
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,7 +18,7 @@ from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.tensor_pickler import _TensorPickler
 from lightning.fabric.utilities.xla_objects import _gather_objects
 from lightning.fabric.utilities.xla_progress import _alone, _speaks_for_host
-from lightning.pytorch.callbacks import BasePredictionWriter
+from lightning.pytorch.callbacks import BasePredictionWriter, RichProgressBar, TQDMProgressBar
 from lightning.pytorch.loops.prediction_sharding import _deal_batches
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, XLAStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -172,6 +173,17 @@ class _PredictionGatherer:
             while self._gathers_batches and self._exchange(None, index):
                 pass
             self._finished_loaders = index + 1
+            self._fill_progress_bar(index)
+
+    def _fill_progress_bar(self, dataloader_idx: int) -> None:
+        """Rank 0's bar counts all ranks' batches, and would stop at the last one that rank 0 has run."""
+        bar: Any = self._trainer.progress_bar_callback
+        total = self._loop.max_batches[dataloader_idx]
+        if self._loaders[dataloader_idx].is_dealt and self._trainer.is_global_zero and 0 < total < math.inf:
+            for cls in (TQDMProgressBar, RichProgressBar):
+                if isinstance(bar, cls):  # without a subclass's hook, which may expect a batch
+                    module = self._trainer.lightning_module
+                    cls.on_predict_batch_end(bar, self._trainer, module, None, None, int(total) - 1, dataloader_idx)
 
     def _send_batch(
         self, _: Any, __: Any, prediction: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0

@@ -2,18 +2,15 @@ import builtins
 import os
 from collections.abc import Generator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import TYPE_CHECKING, Any, Optional, Union
 
 import torch
-from fsspec.core import url_to_fs
 from torch import Tensor
 from torch.nn import Module
 from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
-from lightning.fabric.utilities.cloud_io import _is_local_file_protocol
 from lightning.fabric.utilities.types import _PATH, ReduceOp
 from lightning.fabric.utilities.xla_batchnorm import _sync_batch_norms
 from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce, _lazy_collectives
@@ -22,7 +19,6 @@ from lightning.fabric.utilities.xla_loader import _device_loader
 from lightning.fabric.utilities.xla_metrics import _sync_metrics_over_ranks
 from lightning.fabric.utilities.xla_module import _clear_for_broadcast, _keep_sharing
 from lightning.fabric.utilities.xla_objects import _broadcast_object, _gather_objects, _named_barrier
-from lightning.fabric.utilities.xla_pod import _from_rank_zero, _is_pod
 from lightning.fabric.utilities.xla_progress import _own_progress
 from lightning.fabric.utilities.xla_rank import _require_several_devices, _set_rank
 from lightning.pytorch.plugins import XLAPrecision
@@ -155,13 +151,3 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     def setup_environment(self) -> None:
         _sync_metrics_over_ranks()
         original(XLAStrategy.setup_environment)(self)
-
-    @override
-    def load_checkpoint(self, checkpoint_path: _PATH, weights_only: Optional[bool] = None) -> dict[str, Any]:
-        load = partial(super().load_checkpoint, checkpoint_path, weights_only=weights_only)
-        if not _is_pod() or not _is_local_file_protocol(checkpoint_path):
-            return load()
-        # Another host's disk may lack the file, or hold an older one of the same name
-        stat = os.stat(location) if os.path.isfile(location := url_to_fs(str(checkpoint_path))[1]) else None
-        versions = _gather_objects(stat and (stat.st_size, stat.st_mtime_ns), "comparison of checkpoints") or []
-        return load() if len(set(versions)) == 1 else _from_rank_zero(load)

@@ -219,6 +219,17 @@ def test_cpu_tensors_are_not_shared_between_ranks(tmp_path):
     assert counter.count == 3
 
 
+@pytest.mark.stock("Expected . worker addresses")
+@pytest.mark.tpu
+def test_launch_with_kaggles_variables(tmp_path, monkeypatch):
+    """https://github.com/Lightning-AI/pytorch-lightning/issues/20244."""
+    monkeypatch.setenv("TPU_PROCESS_ADDRESSES", "local")
+    monkeypatch.setenv("CLOUD_TPU_TASK_ID", "0")
+    trainer = tpu_trainer(tmp_path, max_epochs=1)
+    trainer.fit(Regression(), tpu_batches(1))
+    assert trainer.global_step == 1
+
+
 class HeavyOnCpu(Regression):
     def setup(self, stage):
         assert (torch.ones(400, 400) @ torch.ones(400, 400)).sum() == 400**3

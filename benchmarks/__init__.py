@@ -1,0 +1,1 @@
+"""``make bench``: Lightning with the fixes, stock Lightning, and torch_xla by hand, on the emulator."""

@@ -1,0 +1,78 @@
+"""The same scripts for Lightning with and without the fixes."""
+
+import time
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from benchmarks import workloads
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import BasePredictionWriter, TQDMProgressBar
+
+_QUIET = {"accelerator": "tpu", "logger": False, "enable_checkpointing": False, "enable_model_summary": False}
+
+
+class _Module(LightningModule):
+    def __init__(self, model: str = "mlp", metrics: int = 0) -> None:
+        super().__init__()
+        self.network, self.metrics, self.meter = workloads.network(model), metrics, workloads.Meter(model)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        self.meter.step(batch_idx)
+
+    def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
+        loss, values = workloads.loss_and_metrics(self.network, batch[0], self.metrics)
+        for index, value in enumerate(values):
+            self.log(f"m{index}", value, sync_dist=True, prog_bar=True)
+        return loss
+
+    def validation_step(self, batch: torch.Tensor) -> None:
+        self.log("loss", workloads.loss_and_metrics(self.network, batch, 0)[0])
+
+    def predict_step(self, batch: torch.Tensor) -> torch.Tensor:
+        return self.network(batch)[:, :10]
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return workloads.optimizer(self)
+
+
+def train(model: str, metrics: int, **options: Any) -> None:
+    trainer = Trainer(**_QUIET, max_epochs=1, limit_val_batches=0, callbacks=TQDMProgressBar(), **options)
+    trainer.fit(_Module(model, metrics), DataLoader(*workloads.dataset(model)))
+
+
+def empty_fit() -> None:
+    module, loader = _Module(), DataLoader(*workloads.dataset("mlp"))
+    start = time.perf_counter()
+    Trainer(**_QUIET, max_steps=0, limit_val_batches=0, enable_progress_bar=False).fit(module, loader)
+    workloads.report(seconds=time.perf_counter() - start)
+
+
+def evaluate(batches: int) -> None:
+    trainer = Trainer(**_QUIET, devices=1, enable_progress_bar=False)
+    trainer.validate(_Module(), workloads.Rows(8 * batches).loader(8), verbose=False)
+    compilations, seconds = workloads.counter("CompileTime")
+    workloads.report(compilations=compilations, seconds=seconds)
+
+
+class _Writer(BasePredictionWriter):
+    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.start = time.perf_counter()
+
+    def write_on_batch_end(self, trainer: Trainer, _: Any, prediction: Any, *rest: Any) -> None:
+        _indices, _batch, batch_idx, _loader = rest
+        torch.save(prediction.cpu(), f"{trainer.global_rank}-{batch_idx}.pt")
+
+    def write_on_epoch_end(self, trainer: Trainer, _: Any, predictions: Any, batch_indices: Any) -> None:
+        torch.save(predictions, f"{trainer.global_rank}.pt")
+
+    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.strategy.barrier()
+        if trainer.is_global_zero:
+            workloads.report(seconds=time.perf_counter() - self.start, megabytes=workloads.peak_megabytes())
+
+
+def predict(rows: int, interval: str, **options: Any) -> None:
+    trainer = Trainer(**_QUIET, callbacks=_Writer(interval, **options), enable_progress_bar=False)
+    trainer.predict(_Module(), workloads.Rows(rows).loader(1000))

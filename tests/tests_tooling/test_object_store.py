@@ -1,0 +1,60 @@
+"""s3fs against moto's server, on loopback and with made-up credentials."""
+
+import csv
+import logging
+import os
+
+import fsspec
+import pytest
+import torch
+
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from tests_pytorch.helpers.xla import Regression, tpu_batches, tpu_trainer
+
+
+def start_store():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_DEFAULT_REGION="us-east-1", NO_PROXY="127.0.0.1")
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    fsspec.config.conf["s3"] = {"key": "test", "secret": "test", "endpoint_url": endpoint}
+    store = fsspec.filesystem("s3")
+    store.mkdir("bucket")
+    return store
+
+
+@pytest.mark.stock("hangs|mismatched|Parent directory s3:")
+@pytest.mark.emulated
+def test_logs_and_checkpoints_in_a_bucket():
+    store, logger = start_store(), CSVLogger("s3://bucket/logs")
+    checkpoint = ModelCheckpoint(monitor="val_loss", save_last=True)
+    options = {"logger": logger, "callbacks": checkpoint, "enable_checkpointing": True, "max_epochs": 3}
+    model, trainer = Regression(), tpu_trainer("s3://bucket", **options)
+    trainer.fit(model, tpu_batches(2), tpu_batches(1))
+    trainer.test(model, tpu_batches(1), ckpt_path="best", verbose=False)
+
+    names = [name.removeprefix("bucket/logs/lightning_logs/version_0/") for name in store.find("bucket")]
+    assert names == ["checkpoints/epoch=2-step=6.ckpt", "checkpoints/last.ckpt", "hparams.yaml", "metrics.csv"]
+    with store.open(checkpoint.best_model_path) as file:
+        torch.testing.assert_close(torch.load(file, weights_only=True)["state_dict"], model.state_dict())
+    with store.open(f"{logger.log_dir}/metrics.csv", "r") as file:
+        rows = list(csv.DictReader(file))
+    assert [(bool(row["val_loss"]), bool(row["test_loss"])) for row in rows] == [(True, False)] * 3 + [(False, True)]
+    assert not os.listdir()
+
+
+@pytest.mark.emulated
+def test_failed_upload_keeps_the_previous_object():
+    from lightning.fabric.utilities.atomic_file import _open_atomically
+
+    store = start_store()
+    store.pipe("bucket/last.ckpt", b"previous")
+    for size in (10, 60 * 2**20):  # in one request, and in parts
+        with pytest.raises(KeyboardInterrupt), _open_atomically("s3://bucket/last.ckpt") as file:
+            file.write(bytes(size))
+            raise KeyboardInterrupt
+        assert store.cat("bucket/last.ckpt") == b"previous"
