@@ -13,7 +13,7 @@ from lightning_tpu.isolation import run_in_fork
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 SKIPPED = "skipped: "
 TIME_LIMIT = 300
-STOCK_TIME_LIMIT = 40  # many of stock's faults are hangs
+STOCK_TIME_LIMIT = 30  # many of stock's faults are hangs
 
 
 def pytest_addoption(parser):

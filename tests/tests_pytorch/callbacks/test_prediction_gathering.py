@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
 from lightning.pytorch import LightningModule
 from lightning.pytorch.callbacks import BasePredictionWriter
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from tests_pytorch.helpers.xla import cpu_trainer, note, notes, tpu_trainer, world_size
 
@@ -109,11 +110,20 @@ def test_writer_sees_what_one_device_gives(interval, limit, tmp_path):
     _compare_with_one_device(tmp_path, interval, _uneven_loaders, limit=limit)
 
 
+class MeetsThroughFile(DDPStrategy):
+    """The default store would listen on every interface."""
+
+    def setup_distributed(self):
+        store = f"file://{self.lightning_module.trainer.default_root_dir}/store"
+        torch.distributed.init_process_group("gloo", store, rank=self.local_rank, world_size=self.num_processes)
+        super().setup_distributed()
+
+
 @pytest.mark.stock("positional argument")
 @pytest.mark.skipif(not os.path.exists("/sys/class/net/lo"), reason="binds to Linux's loopback interface")
 def test_gather_on_ddp(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    options = {"accelerator": "cpu", "devices": 2, "strategy": "ddp_spawn"}
+    options = {"accelerator": "cpu", "devices": 2, "strategy": MeetsThroughFile(start_method="spawn")}
     _compare_with_one_device(tmp_path, "batch_and_epoch", _uneven_loaders, gather=True, **options)
 
 

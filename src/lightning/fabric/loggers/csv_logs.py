@@ -15,7 +15,7 @@ from lightning_tpu.graft import Amend
 class CSVLogger(upstream.CSVLogger, metaclass=Amend):
     @property
     @rank_zero_experiment
-    def experiment(self) -> "_ExperimentWriter":
+    def experiment(self) -> upstream._ExperimentWriter:
         if self._experiment is None:
             self._experiment = upstream._ExperimentWriter(log_dir=self.log_dir)
         return self._experiment

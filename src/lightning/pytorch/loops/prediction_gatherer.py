@@ -180,10 +180,11 @@ class _PredictionGatherer:
         bar: Any = self._trainer.progress_bar_callback
         total = self._loop.max_batches[dataloader_idx]
         if self._loaders[dataloader_idx].is_dealt and self._trainer.is_global_zero and 0 < total < math.inf:
-            for cls in (TQDMProgressBar, RichProgressBar):
-                if isinstance(bar, cls):  # without a subclass's hook, which may expect a batch
-                    module = self._trainer.lightning_module
-                    cls.on_predict_batch_end(bar, self._trainer, module, None, None, int(total) - 1, dataloader_idx)
+            # Without the hook of a subclass, which may expect a batch
+            base: Any = next((cls for cls in (TQDMProgressBar, RichProgressBar) if isinstance(bar, cls)), None)
+            if base is not None:
+                module = self._trainer.lightning_module
+                base.on_predict_batch_end(bar, self._trainer, module, None, None, int(total) - 1, dataloader_idx)
 
     def _send_batch(
         self, _: Any, __: Any, prediction: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
@@ -193,7 +194,7 @@ class _PredictionGatherer:
         self._exchange(_Batch(prediction, self._loop.current_batch_indices, batch, digest), dataloader_idx)
         # The loader would keep every index until the end
         assert self._loop._combined_loader is not None
-        batch_sampler = getattr(self._loop._combined_loader.flattened[dataloader_idx], "batch_sampler", None)
+        batch_sampler: Any = getattr(self._loop._combined_loader.flattened[dataloader_idx], "batch_sampler", None)
         if hasattr(batch_sampler, "seen_batch_indices"):
             batch_sampler.seen_batch_indices[self.local_batch_idx] = []
 

@@ -105,7 +105,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     @override
     def model_to_device(self) -> None:
         original(XLAStrategy.model_to_device)(self)
-        _sync_batch_norms(self.model, every_layer=self._layer_sync is not None)
+        _sync_batch_norms(self.model, every_layer=self._layer_sync is not None)  # type: ignore[arg-type]
 
     @override
     def barrier(self, name: Optional[str] = None, *args: Any, **kwargs: Any) -> None:

@@ -78,21 +78,21 @@ def _loads(pickled: _Pickled, known: Sequence[Any]) -> Any:
 
 def _trial_copy(obj: Any, known: Sequence[Any], refused: tuple[type, ...] = ()) -> Any:
     """Raises what sending and loading ``obj`` would, without reading any tensor, or if it holds a ``refused`` type."""
-    known = list(known)
+    table = list(known)
     indices = {id(item): index for index, item in enumerate(known)}
 
     class Trial(_Sender):
         def persistent_id(self, item: Any) -> Optional[int]:
             if id(item) not in indices and issubclass(type(item), Tensor):
-                indices[id(item)] = len(known)
-                known.append(item)
+                indices[id(item)] = len(table)
+                table.append(item)
             if id(item) not in indices and issubclass(type(item), refused):
                 raise pickle.PicklingError(f"It holds a {type(item).__name__}.")
             return indices.get(id(item))
 
     data, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
     Trial(data, buffers, indices).dump(obj)
-    return _loads(_Pickled(data.getvalue(), buffers), known)
+    return _loads(_Pickled(data.getvalue(), buffers), table)
 
 
 class _Sender(_TensorPickler):

@@ -56,7 +56,7 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
         return _convert_floats(data, self._desired_dtype) if _is_true_half(self.precision) else data
 
     @override
-    def post_backward(self, tensor: Tensor, module: "pl.LightningModule") -> Tensor:
+    def post_backward(self, tensor: Tensor, module: "pl.LightningModule") -> Tensor:  # type: ignore[override]
         if not module.automatic_optimization:  # the user may work on the gradients before the step, as with DDP
             _after_backward(module.trainer.optimizers)
         return super().post_backward(tensor, module)

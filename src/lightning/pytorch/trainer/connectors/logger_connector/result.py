@@ -41,7 +41,8 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
                 if self.training or not on_step:
                     found["callback"].update({name: value, forked_name: value})
                 if item.meta.prog_bar:  # reading an XLA tensor waits for the device, so that is left until it is shown
-                    found["pbar"][forked_name] = value if value.is_xla else upstream.convert_tensors_to_scalars(value)
+                    shown: Any = value if value.is_xla else upstream.convert_tensors_to_scalars(value)
+                    found["pbar"][forked_name] = shown
         return found
 
     @staticmethod
