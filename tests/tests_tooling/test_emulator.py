@@ -128,7 +128,7 @@ def test_unknown_build_is_refused(monkeypatch):
 
 
 STOCK_SCRIPT = """
-import multiprocessing, sys, time
+import os, sys, time
 import lightning as L
 from lightning.pytorch.demos.boring_classes import BoringModel
 
@@ -137,9 +137,9 @@ class Model(BoringModel):
         print("training on", self.device, "with", self.trainer.strategy.__class__.__init__.__code__.co_filename)
 
 L.Trainer(accelerator="tpu", devices=[3], fast_dev_run=True).fit(Model())
-multiprocessing.Process(target=time.sleep, args=(600,)).start()
-sys.stdout.flush()
-import os; os._exit(7)
+if os.fork() == 0:
+    time.sleep(600)
+sys.exit(7)
 """
 
 

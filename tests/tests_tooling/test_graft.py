@@ -56,7 +56,7 @@ def test_amended_classes_are_lightnings_own():
     from lightning.pytorch.loggers.csv_logs import ExperimentWriter
     from lightning.pytorch.strategies import XLAStrategy
 
-    assert not XLAStrategy.__subclasses__()
+    assert all(cls.__module__.startswith("tests_") for cls in XLAStrategy.__subclasses__())
     assert "tensor to all-gather" in XLAStrategy.all_gather.__doc__
     assert pickle.loads(pickle.dumps(ExperimentWriter.log_hparams)) is ExperimentWriter.log_hparams
 

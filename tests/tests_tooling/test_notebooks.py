@@ -1,5 +1,6 @@
 """In a real Jupyter kernel, which is reached over unix sockets."""
 
+import json
 import os
 import re
 import sys
@@ -83,8 +84,9 @@ def test_a_session_of_cells(monkeypatch):
 
     for output in (first, again, with_rich):
         assert "step 16" in output, output
-    assert first.count("Epoch 0:   0%") == 1, first
-    assert with_rich.count("16/16") == 1, with_rich
+    assert first.count("Training:") == 1, first
+    assert with_rich.count("Output()") == 1, with_rich
+    assert "16/16" in json.dumps(notebook.metadata.widgets)
     assert "rows 64" in evaluated
     assert "Detected KeyboardInterrupt" in stopped
     assert re.search(r"ERROR RuntimeError: Runtime is already.*such as `weights`.*Restart the process", refused)
