@@ -65,40 +65,46 @@ class Link:
             except EmulatorError as error:
                 self._failure = str(error)
                 if self._rank == 0:
-                    self._tell_peers(self._failure.encode())
+                    self._tell_peers(_join(self._failure, b""))
         raise EmulatorError(self._failure)
 
     def _follow(self, description: str, payload: bytes) -> bytes:
         leader = self._peers[0]
         with suppress(OSError):  # rank 0 may have left a message before it went
-            leader.send_bytes(description.encode())
-            leader.send_bytes(payload)
-        if failure := self._receive(0, description):
-            raise EmulatorError(failure.decode())
-        return self._receive(0, description)
+            leader.send_bytes(_join(description, payload))
+        failure, result = self._receive(0, description)
+        if failure:
+            raise EmulatorError(failure)
+        return result
 
     def _lead(self, description: str, payload: bytes, combine: Combine) -> bytes:
         ranks_by_description = defaultdict(list, {description: [0]})
         payloads = [payload]
         for rank in range(1, self._world_size):
-            ranks_by_description[self._receive(rank, description).decode()].append(rank)
-            payloads.append(self._receive(rank, description))
+            its_description, its_payload = self._receive(rank, description)
+            ranks_by_description[its_description].append(rank)
+            payloads.append(its_payload)
         if len(ranks_by_description) > 1:
             lines = sorted((rank, text) for text, ranks in ranks_by_description.items() for rank in ranks)
             listing = "".join(f"\n  rank {rank}: {text}" for rank, text in lines)
             raise EmulatorError(f"The ranks ran mismatched collectives, which would hang or crash a TPU:{listing}")
         result = combine(payloads)
-        self._tell_peers(b"", result)
+        self._tell_peers(_join("", result))
         return result
 
-    def _receive(self, rank: int, description: str) -> bytes:
+    def _receive(self, rank: int, description: str) -> tuple[str, bytes]:
         try:
-            return self._peers[rank].recv_bytes()
+            text, _, data = self._peers[rank].recv_bytes().partition(b"\0")
         except (EOFError, OSError):
             raise EmulatorError(f"Rank {rank} has ended, while others wait for it in {description}.") from None
+        return text.decode(), data
 
-    def _tell_peers(self, *messages: bytes) -> None:
+    def _tell_peers(self, message: bytes) -> None:
         for peer in self._peers.values():
             with suppress(OSError):  # noticed in the next collective
-                for message in messages:
-                    peer.send_bytes(message)
+                peer.send_bytes(message)
+
+
+def _join(text: str, data: bytes) -> bytes:
+    """One message, since each takes a wake-up of the receiver."""
+    return b"".join((text.encode(), b"\0", data))

@@ -8,6 +8,7 @@ import ctypes
 import functools
 import hashlib
 import itertools
+import math
 import re
 import threading
 from collections.abc import Sequence
@@ -65,23 +66,23 @@ def reduce(operation: str, tensors: Sequence[Tensor], label: str) -> list[Tensor
         (element, sum(tensor.numel() for tensor in group))
         for element, group in itertools.groupby(tensors, key=lambda tensor: _element_type(tensor.dtype))
     ]
-    results = _call(label, tensors, 1, functools.partial(_reduce_payloads, operation, segments))
-    return [result.reshape(tensor.shape) for result, tensor in zip(results, tensors, strict=True)]
+    return _call(label, tensors, (), functools.partial(_reduce_payloads, operation, segments))
 
 
 def gather(tensor: Tensor, world_size: int, label: str) -> Tensor:
     """Stack every rank's tensor."""
-    return _call(label, [tensor], world_size, b"".join)[0].reshape(world_size, *tensor.shape)
+    return _call(label, [tensor], (world_size,), b"".join)[0]
 
 
-def _call(label: str, tensors: Sequence[Tensor], growth: int, combine: Combine) -> list[Tensor]:
+def _call(label: str, tensors: Sequence[Tensor], new_dims: tuple[int, ...], combine: Combine) -> list[Tensor]:
+    """Each result has its tensor's shape, after ``new_dims``."""
     if not _links:
         raise EmulatorError(f"{label} needs the processes that `torch_xla.launch` or a multi-core strategy starts.")
     if strays := [str(tensor.device) for tensor in tensors if tensor.device.type != "xla"]:
         raise RuntimeError(f"Input tensor is not an XLA tensor: {label} got one on {strays[0]}.")
     device = tensors[0].device
     operands = ", ".join(f"{_element_type(tensor.dtype)}{list(tensor.shape)}" for tensor in tensors)
-    description = f"{label} of {operands}"
+    description, growth = f"{label} of {operands}", math.prod(new_dims)
     # torch_xla hashes a custom call by its name alone, so each signature has a name of its own
     name = "collective_" + hashlib.sha256(description.encode()).hexdigest()[:16]
     with _registration:
@@ -91,13 +92,23 @@ def _call(label: str, tensors: Sequence[Tensor], growth: int, combine: Combine) 
             _registered.add(name)
     token = _tokens[device.index] if device.index in _tokens else _first_token(device)
     # Flat operands leave XLA no layout to choose
-    inputs = [token, *(tensor.detach().reshape(-1) for tensor in tensors)]
-    shapes = [[1], *([growth * tensor.numel()] for tensor in tensors)]
+    detached = (tensor.detach() if tensor.requires_grad else tensor for tensor in tensors)
+    inputs = [token, *(_with_shape(tensor, _flat(tensor.shape)) for tensor in detached)]
+    shapes = [(*new_dims, *tensor.shape) for tensor in tensors]
     dtypes = [tensor.dtype for tensor in inputs]
     _tokens[device.index], *results = torch_xla._XLAC._xla_custom_call(
-        inputs, name, shapes, dtypes, True, "", custom_call.API_VERSION, {}
+        inputs, name, [(1,), *map(_flat, shapes)], dtypes, True, "", custom_call.API_VERSION, {}
     )
-    return results
+    return list(map(_with_shape, results, shapes))
+
+
+def _flat(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (math.prod(shape),) if shape else ()
+
+
+def _with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Tracing an operation takes time that a TPU's own collectives would not."""
+    return tensor if tensor.shape == shape else tensor.reshape(shape)
 
 
 def _first_token(device: torch.device) -> Tensor:
