@@ -63,7 +63,7 @@
     input, and spreads a receiver's NaN to every rank. The initial broadcast of weights does the last too.
     `XLAFSDPStrategy` broadcasts a `Path`, and so can neither save nor load.
   cause: It assumes pickles of equal length, loads with `weights_only`, and multiplies by zero before it sums.
-  change: The source sends a length and then blocks of integers in two fixed sizes, and receivers contribute zeros.
+  change: The source sends a length and then blocks of integers in three fixed sizes, and receivers contribute zeros.
   changelog:
     fabric: Fixed `broadcast` on XLA for objects of unequal size, arbitrary picklable objects, and NaN on a receiver
     pytorch: Fixed `broadcast` on XLA for objects of unequal size, arbitrary picklable objects, and NaN on a receiver
@@ -164,7 +164,8 @@
     "Unsupported nprocs" warning there only marks Lightning 2.0.x.
   change: >-
     `xmp.spawn` runs in a process group that the main process watches, and `fork` carries the job. Errors, logger state
-    and what rank 0 has changed come back over sockets. Dead workers and stalls are reported.
+    and what rank 0 has changed come back over sockets. Dead workers and stalls are reported. The workers also seed
+    their devices, give the second thread of a process random streams of its own, and drop Kaggle's preset variables.
   changelog:
     fabric: Fixed hangs, orphaned processes and lost weights and logs in the XLA launcher
     pytorch: Fixed hangs, orphaned processes and lost weights, logs and Trainer state in the XLA launcher
@@ -202,7 +203,7 @@
   cause: Every rank calls the writer with its own rows, and nothing brings them together.
   change: >-
     `BasePredictionWriter` takes `gather`. Whole batches are dealt out to the ranks and interleaved again on rank 0,
-    where the writer runs in a world of one.
+    where the writer runs in a world of one. They travel through sockets on one host, and through the devices on a pod.
   changelog:
     pytorch: Fixed lost predictions on XLA, where `BasePredictionWriter` now gathers and `Trainer.predict` returns them
   behaviour:
@@ -418,8 +419,8 @@
     validation epoch is compiled as one graph.
   cause: Each value is reduced and read on its own, several times, and nothing ends the graph between batches.
   change: >-
-    Reductions join the step's graph. Values are read together, and only when they are shown or written. The one-device
-    strategies end the graph after each batch.
+    Reductions join the step's graph. Values are read together, and only when they are shown or written, and
+    `self.log` no longer moves what is on the device already. The one-device strategies end the graph after each batch.
   changelog:
     fabric: Fixed all batches without an optimizer step being compiled as one graph on a single XLA device
     pytorch: Fixed `self.log` costing XLA graphs and blocking reads, and one-device evaluation compiling as one graph
@@ -435,6 +436,7 @@
       - _LoggerConnector.epoch_end_reached
       - _LoggerConnector.progress_bar_metrics
     pytorch/trainer/connectors/logger_connector/result.py:
+      - _ResultMetric.to
       - _ResultCollection.update_metrics
       - _ResultCollection.metrics
       - _ResultCollection._read_epoch_values

@@ -34,6 +34,10 @@ class Model(Regression):
 
 
 class Writer(BasePredictionWriter):
+    def write_on_batch_end(self, trainer, pl_module, prediction, batch_indices, batch, batch_idx, dataloader_idx):
+        with open("batches.txt", "a") as file:
+            print(batch_idx, prediction.tolist(), file=file)
+
     def write_on_epoch_end(self, trainer, pl_module, predictions, batch_indices):
         Path("written.json").write_text(json.dumps(torch.cat(predictions).tolist()))
 
@@ -43,7 +47,7 @@ def stages():
 
     def build(epochs):
         checkpoint = ModelCheckpoint("checkpoints", "{epoch}-{rank}", monitor="val_loss", save_last=True)
-        callbacks = [checkpoint, Writer("epoch")]
+        callbacks = [checkpoint, Writer("batch_and_epoch")]
         return tpu_trainer(".", logger=logger, callbacks=callbacks, enable_checkpointing=True, max_epochs=epochs)
 
     trainer = build(2)

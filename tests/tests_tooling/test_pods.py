@@ -29,9 +29,11 @@ def test_every_stage_on_two_hosts(topology, own_disks, tmp_path):
     disk = tmp_path / "host-1" if own_disks else tmp_path  # the ranks are permuted, so the last host has rank 0
     files = sorted(path.relative_to(disk).as_posix() for path in tmp_path.rglob("*") if path.is_file())
     logs = [f"lightning_logs/version_0/{name}" for name in ("hparams.yaml", "metrics.csv")]
-    assert files == ["checkpoints/epoch=2-rank=0.0.ckpt", "checkpoints/last.ckpt", *logs, "written.json"]
+    assert files == ["batches.txt", "checkpoints/epoch=2-rank=0.0.ckpt", "checkpoints/last.ckpt", *logs, "written.json"]
     assert [row["epoch"] for row in read_rows(disk / logs[1]) if row["val_loss"]] == ["0", "1", "2"]
     assert json.loads((disk / "written.json").read_text()) == list(range(37))
+    batches = [f"{index} {list(range(37))[3 * index : 3 * index + 3]}" for index in range(13)]
+    assert (disk / "batches.txt").read_text().splitlines() == batches
 
 
 @pytest.mark.emulated

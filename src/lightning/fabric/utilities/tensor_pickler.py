@@ -1,5 +1,6 @@
 """Pickles tensors by value, for sending to another process."""
 
+import io
 import pickle
 from typing import Any, Optional
 
@@ -32,6 +33,12 @@ class _TensorPickler(pickle.Pickler):
         device = obj.device.type if self._keep_device else "cpu"
         fields = (obj.dtype, tuple(obj.shape), device, obj.requires_grad and obj.is_leaf, type(obj) is Parameter)
         return _rebuild_tensor, (pickle.PickleBuffer(data.numpy()), *fields)
+
+
+def _to_bytes(obj: Any) -> bytes:
+    buffer = io.BytesIO()
+    _TensorPickler(buffer).dump(obj)
+    return buffer.getvalue()
 
 
 def _rebuild_tensor(

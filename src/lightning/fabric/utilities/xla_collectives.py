@@ -55,7 +55,8 @@ def _all_reduce(value: Any, reduce_op: Optional[Union[ReduceOp, str]]) -> Tensor
     import torch_xla.runtime as xr
 
     operation = _operation_name(reduce_op)
-    tensor = torch.as_tensor(value).detach()
+    tensor = torch.as_tensor(value)
+    tensor = tensor.detach() if tensor.requires_grad else tensor
     if tensor.dtype not in _DEVICE_DTYPES:
         stacked = torch.stack(_gather_objects(tensor, f"all_reduce({operation})") or [])
         result = stacked.amin(0) if operation == "min" else stacked.amax(0) if operation == "max" else stacked.sum(0)
@@ -63,8 +64,8 @@ def _all_reduce(value: Any, reduce_op: Optional[Union[ReduceOp, str]]) -> Tensor
 
     _tick(f"all_reduce({operation})")
     is_float = tensor.is_floating_point()
-    operand = (tensor.float() if is_float else tensor).to(torch_xla.device())
-    result = xm.all_reduce("sum" if operation == "mean" else operation, operand)
+    operand = tensor if tensor.is_xla else tensor.to(torch_xla.device())
+    result = xm.all_reduce("sum" if operation == "mean" else operation, operand.float() if is_float else operand)
     if operation == "mean":
         result = result / xr.world_size()
     return _finish(result.to(tensor.dtype) if is_float else result, tensor.device)

@@ -1,6 +1,6 @@
 """Collectives for Python objects on XLA. Every rank must make the same calls in the same order.
 
-Data travels as 32-bit integers, which a sum with zeros leaves unchanged bit for bit. It is cut into blocks of two
+Data travels as 32-bit integers, which a sum with zeros leaves unchanged bit for bit. It is cut into blocks of three
 sizes, because each new shape would cost a compilation.
 
 """
@@ -18,7 +18,7 @@ from lightning.fabric.utilities.xla_progress import _exchange_flag, _tick
 
 _HEADER = 8  # bytes that give a message's length
 _SMALL_BLOCK = 2**14
-_MAX_SMALL_BLOCKS = 16
+_GROWTH = 16  # from one size to the next
 _LARGE_BLOCKS_TOTAL = 2**23  # over all ranks
 
 
@@ -91,9 +91,9 @@ def _further_blocks(length: int) -> Iterator[tuple[int, int]]:
     """The start and size of each block that follows the first small one."""
     import torch_xla.runtime as xr
 
-    size = _SMALL_BLOCK
-    if length > _MAX_SMALL_BLOCKS * _SMALL_BLOCK:
-        size *= max(1, _LARGE_BLOCKS_TOTAL // xr.world_size() // _SMALL_BLOCK)
+    large = _SMALL_BLOCK * max(1, _LARGE_BLOCKS_TOTAL // xr.world_size() // _SMALL_BLOCK)
+    sizes = sorted((_SMALL_BLOCK, min(_GROWTH * _SMALL_BLOCK, large), large))
+    size = next((size for size in sizes if length <= _GROWTH * size), large)
     return ((start, size) for start in range(_SMALL_BLOCK, length, size))
 
 

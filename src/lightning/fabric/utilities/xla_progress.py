@@ -83,6 +83,11 @@ def _speaks_for_host() -> bool:
     return _thread.progress.rank == _thread.board.started[0].rank
 
 
+def _is_one_host(world_size: int) -> bool:
+    """Whether the calling rank shares its board with all the others."""
+    return _own_progress() is not None and len(_thread.board.ranks) == world_size
+
+
 @contextmanager
 def _without_collectives(reason: str) -> Iterator[None]:
     _thread.refusal = reason
@@ -135,9 +140,9 @@ def _should_stop(step: int, position: int) -> bool:
 
 def _exchange_flag(flag: Optional[bool], src: int, world_size: int) -> Optional[bool]:
     """Waits for all ranks and returns the flag of rank ``src``, without a device. Gives ``None`` on several hosts."""
-    progress = _own_progress()
-    if progress is None or len(_thread.board.ranks) != world_size:
+    if not _is_one_host(world_size):
         return None
+    progress = _thread.progress
     turn = progress.exchanges + 1
     progress.flags[turn % 2] = -1 if flag is None else flag
     progress.exchanges = turn

@@ -11,7 +11,9 @@ def _read_together(tensors: list[Tensor]) -> list[Tensor]:
 
     # Reading a tensor that is still pending would compute it in a graph of its own, and again in the step's
     torch_xla.sync()
-    return torch_xla._XLAC._xla_get_cpu_tensors([tensor.detach() for tensor in tensors])
+    return torch_xla._XLAC._xla_get_cpu_tensors([
+        tensor.detach() if tensor.requires_grad else tensor for tensor in tensors
+    ])
 
 
 def _tensor_id(tensor: Tensor) -> int:

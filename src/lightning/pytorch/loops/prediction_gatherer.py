@@ -1,7 +1,6 @@
 """Brings the predictions of all ranks together, in the order that one device would give."""
 
 import hashlib
-import io
 import itertools
 import math
 import pickle
@@ -15,15 +14,17 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins.environments import LightningEnvironment
-from lightning.fabric.utilities.tensor_pickler import _TensorPickler
+from lightning.fabric.strategies.launchers.xla_gather import _gather_on_host
+from lightning.fabric.utilities.tensor_pickler import _to_bytes
 from lightning.fabric.utilities.xla_objects import _gather_objects
-from lightning.fabric.utilities.xla_progress import _alone, _speaks_for_host
+from lightning.fabric.utilities.xla_progress import _alone, _is_one_host, _speaks_for_host
 from lightning.pytorch.callbacks import BasePredictionWriter, RichProgressBar, TQDMProgressBar
 from lightning.pytorch.loops.prediction_sharding import _deal_batches
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, XLAStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.rank_zero import rank_zero_info, rank_zero_warn
 
+_COLLECTIVE = "gather of predictions"
 _BATCH_HOOKS = ("on_predict_batch_start", "on_predict_batch_end")
 _RUN_HOOKS = ("on_predict_start", "on_predict_epoch_start", "on_predict_epoch_end", "on_predict_end", "teardown")
 
@@ -45,10 +46,11 @@ class _Loader:
     may_repeat: bool = False
     digests: list[Optional[bytes]] = field(default_factory=list)
     delivered: int = 0
+    finished_ranks: set[int] = field(default_factory=set)
 
 
 class _PredictionGatherer:
-    """Serves one prediction run. Every rank makes the same collective calls, however many batches it has."""
+    """Serves one prediction run. No rank is left waiting, however many batches each has."""
 
     def __init__(self, loop: "pl.loops._PredictionLoop", writers: list[BasePredictionWriter]) -> None:
         self._loop = loop
@@ -59,6 +61,7 @@ class _PredictionGatherer:
         self._finished_loaders = 0
         self._batch_hooks: list[list[Callable]] = []
         self._gathers_batches = False
+        self._on_one_host = _is_one_host(self._trainer.world_size)  # of XLA devices
         self._gathered: dict[str, Any] = {}
         self._cleanup = ExitStack()
         self.local_batch_idx = 0
@@ -151,7 +154,10 @@ class _PredictionGatherer:
         predictions, indices = [], []
         for index, loader in enumerate(self._loaders):
             own = (loop._predictions[index], loop.epoch_batch_indices[index], loader.digests)
-            shares = self._gather(own, to_all=returns, receive=receives or self._trainer.is_global_zero)
+            if self._on_one_host:
+                shares = _gather_on_host(own, _COLLECTIVE)
+            else:
+                shares = self._gather(own, to_all=returns, receive=receives or self._trainer.is_global_zero)
             if shares is not None:
                 if loader.may_repeat and all(share[2] == loader.digests for share in shares):
                     shares = self._keep_first(shares, index)
@@ -199,13 +205,17 @@ class _PredictionGatherer:
             batch_sampler.seen_batch_indices[self.local_batch_idx] = []
 
     def _exchange(self, own: Optional[_Batch], dataloader_idx: int) -> bool:
-        """Writes one batch from each rank that has one. Returns whether any had."""
-        offered = self._gather(own, to_all=True, receive=own is None or self._trainer.is_global_zero)
+        """Writes one batch from each rank that has one. Returns whether a rank without one must call again."""
+        loader = self._loaders[dataloader_idx]
+        if self._on_one_host:  # a rank says once that it has no more
+            offered = _gather_on_host(own, _COLLECTIVE, skip=loader.finished_ranks)
+            loader.finished_ranks = {rank for rank, batch in enumerate(offered or ()) if batch is None}
+        else:
+            offered = self._gather(own, to_all=True, receive=own is None or self._trainer.is_global_zero)
         batches = [batch for batch in offered or () if batch is not None]
         if not self._trainer.is_global_zero or not batches:
             return bool(batches)
 
-        loader = self._loaders[dataloader_idx]
         if loader.may_repeat:
             if [batch.digest for batch in batches] != [batches[0].digest] * self._trainer.world_size:
                 raise RuntimeError(
@@ -256,7 +266,7 @@ class _PredictionGatherer:
     def _gather(self, obj: Any, to_all: bool, receive: bool) -> Optional[list[Any]]:
         """Every rank's object where ``receive`` is set. Unless ``to_all`` is set everywhere, that is rank 0 alone."""
         if isinstance(self._trainer.strategy, XLAStrategy):
-            return _gather_objects(obj, "gather of predictions", receive)
+            return _gather_objects(obj, _COLLECTIVE, receive)
         received: list[Any] = [None] * self._trainer.world_size
         if to_all:
             torch.distributed.all_gather_object(received, _to_bytes(obj))
@@ -286,12 +296,6 @@ def _interleave(shares: list[list[Any]]) -> list[Any]:
     missing = object()
     steps = itertools.zip_longest(*shares, fillvalue=missing)
     return [item for step in steps for item in step if item is not missing]
-
-
-def _to_bytes(obj: Any) -> bytes:
-    buffer = io.BytesIO()
-    _TensorPickler(buffer).dump(obj)
-    return buffer.getvalue()
 
 
 def _digest(batch: Any) -> Optional[bytes]:

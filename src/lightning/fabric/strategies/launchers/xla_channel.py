@@ -7,7 +7,7 @@ import threading
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Optional
 
 from lightning.fabric.strategies.launchers.xla_pickling import _dumps, _loads, _Pickled, _trial_copy
 
@@ -22,10 +22,10 @@ class _Channel:
         self._lock = threading.RLock()
 
     @classmethod
-    def pair(cls) -> tuple["_Channel", "_Channel"]:
-        """The main process's end, and the worker's."""
+    def pair(cls, silence_limit: Optional[float] = _SILENCE_LIMIT) -> tuple["_Channel", "_Channel"]:
+        """The end that listens, which is usually the main process's, and the worker's."""
         main_end, worker_end = socket.socketpair()
-        main_end.settimeout(_SILENCE_LIMIT)
+        main_end.settimeout(silence_limit)
         worker_end.settimeout(None)
         return cls(main_end), cls(worker_end)
 

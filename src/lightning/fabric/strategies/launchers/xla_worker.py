@@ -1,6 +1,7 @@
 """The processes of an XLA launch: a spawner that calls ``xmp.spawn``, and the workers that this starts."""
 
 import faulthandler
+import itertools
 import multiprocessing
 import os
 import random
@@ -42,6 +43,7 @@ class _Launch:
         self.board = _ProgressBoard(size)
         # One for each local rank, and the last for the spawner
         self.channels, self._worker_channels = zip(*(_Channel.pair() for _ in range(size + 1)))
+        self.links_to_rank_zero = [_Channel.pair(silence_limit=None) for _ in range(size)]  # by local rank
         self.flush_request = _Channel.pair()
         self.stacks = os.pipe()
         self._rescue_token = os.pipe()  # holds one byte, for the first rank that fails
@@ -57,7 +59,9 @@ class _Launch:
         self._loggers_sent = False
 
     def close(self) -> None:
-        for channel in (*self.channels, *self._worker_channels, *self.flush_request):
+        for channel in itertools.chain(
+            self.channels, self._worker_channels, self.flush_request, *self.links_to_rank_zero
+        ):
             channel.close()
         for descriptor in (*self.stacks, *self._rescue_token):
             os.close(descriptor)

@@ -2,6 +2,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from lightning.fabric.utilities.xla_collectives import _lazy_collectives, _start_collectives
 from lightning.fabric.utilities.xla_progress import _collectives_are_off
@@ -17,6 +18,16 @@ class _Sync(upstream._Sync, metaclass=Amend):
         if _collectives_are_off():  # in a step that only some ranks run, the step's value is this rank's own
             return self.no_op
         return original(_Sync.__call__.fget)(self)
+
+
+class _ResultMetric(upstream._ResultMetric, metaclass=Amend):
+    @override
+    def to(self, *args: Any, **kwargs: Any) -> "_ResultMetric":
+        # Every `self.log` comes here, and walking the attributes takes longer than all else that it does
+        if self.is_tensor and self.value.is_xla and args == (self.value.device,) and not kwargs:
+            return self
+
+        return original(_ResultMetric.to)(self, *args, **kwargs)
 
 
 class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
