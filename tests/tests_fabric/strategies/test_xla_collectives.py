@@ -22,11 +22,13 @@ def test_all_gather_adds_a_dimension(tmp_path):
 
 
 def _read_on_one_rank(fabric):
-    own = torch.ones(2, device=fabric.device)
-    results = fabric.all_gather(own), fabric.all_reduce(own, reduce_op="sum")
-    totals = [result.sum().item() for result in results] if fabric.is_global_zero else None
-    del results
-    fabric.barrier()
+    totals = []
+    for collective in (fabric.all_gather, lambda own: fabric.all_reduce(own, reduce_op="sum")):
+        result = collective(torch.ones(2, device=fabric.device))
+        if fabric.is_global_zero:
+            totals.append(result.sum().item())
+        del result
+        fabric.barrier()
     return totals
 
 

@@ -34,7 +34,7 @@ def test_tied_weights_train_and_are_stored_once(devices, tmp_path):
 
 def _normalize(fabric, rows):
     layer = fabric.setup(torch.nn.SyncBatchNorm(1))
-    return layer(rows[fabric.global_rank :: fabric.world_size].to(fabric.device))
+    return layer(rows[fabric.global_rank :: fabric.world_size].to(fabric.device)).detach().cpu()
 
 
 @pytest.mark.stock("own statistics")

@@ -63,7 +63,7 @@ class FailAtStepFive(Callback):
                 raise RuntimeError("step five")
 
 
-@pytest.mark.stock("hangs|BrokenProcessPool")
+@pytest.mark.stock("hangs|process pool")
 @pytest.mark.tpu
 @pytest.mark.parametrize("kill", [False, True])
 def test_rows_survive_a_failure_and_the_next_stage(kill, tmp_path):

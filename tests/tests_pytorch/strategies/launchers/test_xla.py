@@ -158,13 +158,13 @@ class LateLayers(Regression):
         note(self.trainer.default_root_dir, "weights", {name: value.cpu() for name, value in self.state_dict().items()})
 
 
-@pytest.mark.stock("layers were lost")
+@pytest.mark.stock("Missing keys")
 @pytest.mark.tpu
 @pytest.mark.parametrize("with_dataset", [False, True])
 def test_layers_made_in_setup_come_back(with_dataset, tmp_path):
     model = LateLayers(with_dataset)
     tpu_trainer(tmp_path, max_epochs=1).fit(model, tpu_batches(2))
-    torch.testing.assert_close(model.state_dict(), notes(tmp_path, "weights")[0], msg="layers were lost")
+    torch.testing.assert_close(model.state_dict(), notes(tmp_path, "weights")[0])
 
 
 class LogRank(Regression):

@@ -69,7 +69,6 @@ class BroadcastOnOneRank(Callback):
             trainer.strategy.broadcast("only rank 0 gets here")
 
 
-@pytest.mark.stock("hangs|Regex pattern did not match")
 @pytest.mark.tpu("2x1")
 @pytest.mark.parametrize("fault", ["uneven data", "collective on one rank"])
 def test_unequal_collectives_never_hang_silently(fault, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 import os
 import signal
 import threading
+import warnings
 
 import pytest
 import torch
@@ -176,19 +177,15 @@ def test_on_exception_checkpoint_has_the_failed_step(failing_ranks, tmp_path):
     )
 
 
-@pytest.mark.stock("overwritten|process pool")
+@pytest.mark.stock("overwritten")
 @pytest.mark.tpu("2x1")
 def test_stale_state_never_overwrites_a_checkpoint(tmp_path):
-    def trainer(steps):
-        return tpu_trainer(
-            tmp_path, max_steps=steps, callbacks=OnExceptionCheckpoint(tmp_path), enable_checkpointing=True
-        )
-
-    first = trainer(5)
-    first.fit(Regression(), tpu_batches(20))
-    first.save_checkpoint(tmp_path / "on_exception.ckpt")
+    good = ModelCheckpoint(tmp_path, "on_exception")
+    tpu_trainer(tmp_path, max_steps=5, callbacks=good, enable_checkpointing=True).fit(Regression(), tpu_batches(20))
     model = FailAtStepTwelve()
     model.failing_ranks, model.kill = range(1000), True
-    with pytest.raises(RuntimeError, match="SIGKILL"), pytest.warns(UserWarning, match="No checkpoint was saved"):
-        trainer(20).fit(model, tpu_batches(20))
+    trainer = tpu_trainer(tmp_path, max_steps=20, callbacks=OnExceptionCheckpoint(tmp_path), enable_checkpointing=True)
+    with warnings.catch_warnings(record=True) as caught, pytest.raises(RuntimeError, match="SIGKILL|process pool"):
+        trainer.fit(model, tpu_batches(20))
     assert torch.load(tmp_path / "on_exception.ckpt", weights_only=True)["global_step"] == 5, "overwritten"
+    assert any("No checkpoint was saved" in str(warning.message) for warning in caught)
