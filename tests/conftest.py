@@ -13,6 +13,7 @@ from lightning_tpu.isolation import run_in_fork
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 SKIPPED = "skipped: "
 TIME_LIMIT = 300
+STALL_LIMIT = 200  # so that a hang shows where each rank is
 STOCK_TIME_LIMIT = 30  # many of stock's faults are hangs
 
 
@@ -63,6 +64,7 @@ def pytest_pyfunc_call(pyfuncitem):
 
     def run():
         os.chdir(folder)
+        os.environ.setdefault("PL_XLA_STALL_TIMEOUT", str(STALL_LIMIT))
         if topology is not None and not item.config.getoption("hardware"):
             os.environ.update(Settings(topology).variables())
             importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()

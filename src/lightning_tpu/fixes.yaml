@@ -193,6 +193,22 @@
     - tests_pytorch/strategies/launchers/test_xla_stalls.py
     - tests_pytorch/strategies/launchers/test_xla_state.py
 
+- name: loader-patches
+  title: Share the `DataLoader` patches between the two ranks of a process on TPU v2 and v3
+  needs: [launcher]
+  symptom: >-
+    Now and then a job fails with "type object 'BatchSampler' has no attribute '__old__setattr__'". Otherwise `DataLoader`
+    stays patched, with one more wrapper each time that two ranks ask for their loaders at once.
+  cause: Each thread patches and restores the same classes, and keeps their old methods under the same names.
+  change: In an XLA worker, the first rank to need the patches applies them, and the last removes them.
+  changelog:
+    fabric: Fixed two ranks racing to patch `DataLoader` on TPU v2 and v3
+    pytorch: Fixed two ranks racing to patch `DataLoader` on TPU v2 and v3
+  edits:
+    fabric/fabric.py: [Fabric._wrap_with_setup]
+    pytorch/trainer/connectors/data_connector.py: [_request_dataloader]
+  tests: [tests_fabric/utilities/test_xla_loader_patches.py, tests_pytorch/trainer/test_xla_loader_patches.py]
+
 - name: gather-predictions
   title: Gather predictions for `BasePredictionWriter` and `Trainer.predict` on XLA
   issues: [11417, 7755]
@@ -317,8 +333,7 @@
   behaviour:
     - "`Metric.compute()` is a collective, as with DDP: call it on every rank, or pass `sync_on_compute=False`."
   edits:
-    fabric/fabric.py: [Fabric._wrap_with_setup]
-    pytorch/strategies/xla.py: [XLAStrategy.setup_environment]
+    fabric/accelerators/xla.py: [XLAAccelerator.setup_device]
   tests: [tests_fabric/utilities/test_xla_metrics.py, tests_pytorch/trainer/test_xla_metrics.py]
 
 - name: one-device

@@ -7,8 +7,9 @@ from torch.optim import Optimizer
 from lightning.fabric import fabric as upstream
 from lightning.fabric.strategies import SingleDeviceXLAStrategy, XLAStrategy
 from lightning.fabric.utilities.xla_gradients import _accumulating_gradients
-from lightning.fabric.utilities.xla_metrics import _sync_metrics_over_ranks
+from lightning.fabric.utilities.xla_loader_patches import _shared_loader_patches
 from lightning.fabric.utilities.xla_module import _keep_sharing
+from lightning.fabric.utilities.xla_progress import _own_progress
 from lightning.fabric.wrappers import _FabricModule
 from lightning_tpu.graft import Amend, original
 
@@ -27,5 +28,9 @@ class Fabric(upstream.Fabric, metaclass=Amend):
         return original(Fabric._move_model_to_device)(self, model, optimizers)
 
     def _wrap_with_setup(self, to_run: Callable, *args: Any, **kwargs: Any) -> Any:
-        _sync_metrics_over_ranks()
+        if _own_progress() is not None:  # an XLA worker, whose process may hold another rank
+            self._strategy.setup_environment()
+            with _shared_loader_patches():
+                return to_run(*args, **kwargs)
+
         return original(Fabric._wrap_with_setup)(self, to_run, *args, **kwargs)

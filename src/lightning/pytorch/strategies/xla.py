@@ -16,7 +16,6 @@ from lightning.fabric.utilities.xla_batchnorm import _sync_batch_norms
 from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce, _lazy_collectives
 from lightning.fabric.utilities.xla_gradients import _accumulating_gradients
 from lightning.fabric.utilities.xla_loader import _device_loader
-from lightning.fabric.utilities.xla_metrics import _sync_metrics_over_ranks
 from lightning.fabric.utilities.xla_module import _clear_for_broadcast, _keep_sharing
 from lightning.fabric.utilities.xla_objects import _broadcast_object, _gather_objects, _named_barrier
 from lightning.fabric.utilities.xla_progress import _own_progress
@@ -146,8 +145,3 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     def remove_checkpoint(self, filepath: _PATH) -> None:
         if self.is_global_zero:  # which saved it, and need not be local rank 0 of any host
             self.checkpoint_io.remove_checkpoint(filepath)
-
-    @override
-    def setup_environment(self) -> None:
-        _sync_metrics_over_ranks()
-        original(XLAStrategy.setup_environment)(self)

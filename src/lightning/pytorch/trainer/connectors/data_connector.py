@@ -3,9 +3,12 @@ from typing import Optional, Union
 
 from torch.utils.data import DataLoader, Sampler
 
+from lightning.fabric.utilities.xla_loader_patches import _shared_loader_patches
+from lightning.fabric.utilities.xla_progress import _own_progress
 from lightning.pytorch.trainer.connectors import data_connector as upstream
 from lightning.pytorch.trainer.states import RunningStage
 from lightning.pytorch.utilities.rank_zero import rank_zero_warn
+from lightning.pytorch.utilities.types import EVAL_DATALOADERS, TRAIN_DATALOADERS
 from lightning_tpu.graft import Amend, original
 
 
@@ -59,3 +62,11 @@ class _DataConnector(upstream._DataConnector, metaclass=Amend):
                 category=upstream.PossibleUserWarning,
             )
         return sampler
+
+
+def _request_dataloader(data_source: upstream._DataLoaderSource) -> Union[TRAIN_DATALOADERS, EVAL_DATALOADERS]:
+    if _own_progress() is not None:  # an XLA worker, whose process may hold another rank
+        with _shared_loader_patches():
+            return data_source.dataloader()
+
+    return original(upstream._request_dataloader)(data_source)
