@@ -1,4 +1,5 @@
 import random
+import time
 from random import shuffle
 
 import numpy as np
@@ -86,3 +87,25 @@ def test_building_a_fabric_leaves_the_runtime_free():
     one_device = Fabric(accelerator="tpu", devices=1)
     assert Fabric(accelerator="tpu", devices="auto").launch(_world_size) == world_size()
     assert one_device.device == torch.device("xla", 0)
+
+
+def _draw_while_the_other_forks(fabric, folder, library):
+    fabric.barrier()
+    done = folder / f"done-{fabric.global_rank // 2}"
+    if fabric.global_rank % 2:
+        time.sleep(0.2)
+        loader = DataLoader(range(2), num_workers=1, timeout=20, worker_init_fn=lambda _: np.random.rand())
+        rows = [int(row) for _ in range(3) for row in loader]
+        done.touch()
+        return rows
+    while not done.exists():
+        (torch.randn if library == "torch" else np.random.randn)(5_000_000)
+    return None
+
+
+@pytest.mark.stock("hangs|timed out")
+@pytest.mark.tpu("1x2")
+@pytest.mark.parametrize("library", ["torch", "numpy"])
+def test_loader_worker_starts_while_the_other_rank_draws(library, tmp_path):
+    """A worker that inherits a generator in the middle of a draw hangs when it uses that."""
+    assert on_every_rank(_draw_while_the_other_forks, tmp_path, tmp_path, library)[1] == [0, 1] * 3

@@ -9,6 +9,7 @@ import copy
 import functools
 import os
 import random
+import threading
 import types
 from typing import Any, NamedTuple, Optional
 
@@ -16,6 +17,8 @@ import numpy as np
 import torch
 
 from lightning.fabric.utilities.xla_rank import _rank_local
+
+_drawing = threading.RLock()
 
 
 class _Streams(NamedTuple):
@@ -45,6 +48,9 @@ def _redirect_generators() -> torch.library.Library:
     _redirect_module(random, random._inst, "python")  # type: ignore[attr-defined]
     random._inst.__class__ = _RedirectedRandom  # type: ignore[attr-defined]
     torch.random.default_generator = _RedirectedGenerator()  # type: ignore[attr-defined,assignment]
+    # A loader's worker that is forked in the middle of the other rank's draw would find the generator locked for ever
+    for lock in (_drawing, np.random.mtrand._rand._bit_generator.lock):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
     os.register_at_fork(after_in_child=_make_streams_global)
 
     # `BackendSelect` is on the way of every call, and free for the operators that do the drawing
@@ -66,13 +72,16 @@ def _has_kernel(operator: Any, key: str) -> bool:
 
 def _draw(operator: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
     keys = keys & torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    if keys.highestPriorityTypeId() != torch._C.DispatchKey.CPU:
+        return operator.redispatch(keys, *args, **kwargs)
     streams = _own_streams()
-    if streams is not None and keys.highestPriorityTypeId() == torch._C.DispatchKey.CPU:
+    if streams is not None:
         given = next((item for item in (*args, *kwargs.values()) if isinstance(item, torch.Generator)), None)
         if given is None or given._cdata == torch.default_generator._cdata:
             args = tuple(item for item in args if item is not given or item is None)
             kwargs["generator"] = streams.torch
-    return operator.redispatch(keys, *args, **kwargs)
+    with _drawing:
+        return operator.redispatch(keys, *args, **kwargs)
 
 
 def _redirect_module(module: types.ModuleType, generator: Any, field: str) -> None:
