@@ -56,6 +56,8 @@ def _name_device(device: Union[torch.device, str, int, None], is_xla_available: 
     """Leaves the runtime alone, since a process that has started it can't launch on all cores."""
     if not is_xla_available:
         raise ModuleNotFoundError(str(is_xla_available))
+    if isinstance(device, torch.device) and device.index is not None and device.type != "cpu":
+        return device
     index = torch.device(device).index if isinstance(device, (torch.device, str)) else device
     return torch.device("xla", index or 0)
 
