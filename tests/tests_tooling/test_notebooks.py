@@ -64,7 +64,8 @@ class Model(BoringModel):
             os.kill(KERNEL, signal.SIGINT)
 """
 FIT = """
-model, trainer = Model(), L.Trainer(accelerator="tpu", max_epochs={epochs}, callbacks={bar}(), logger=False)
+options = dict(logger=False, enable_model_summary=False)  # so that nothing is printed before the bar
+model, trainer = Model(), L.Trainer(accelerator="tpu", max_epochs={epochs}, callbacks={bar}(), **options)
 trainer.fit(model)
 print("step", trainer.global_step)
 """

@@ -1,8 +1,17 @@
+import time
+
 import pytest
 import torch
 
 from lightning.fabric import Fabric
 from lightning.fabric.strategies import XLAFSDPStrategy
+
+
+class OneSlowRank(XLAFSDPStrategy):
+    def broadcast(self, obj, src=0):
+        result = super().broadcast(obj, src)
+        time.sleep(2 if self.global_rank == 1 else 0)
+        return result
 
 
 def _set_up(fabric, seed):
@@ -26,6 +35,6 @@ def _save_and_load(fabric, folder):
 @pytest.mark.stock("Weights only load failed")
 @pytest.mark.tpu
 def test_sharded_checkpoint_saves_and_loads(tmp_path):
-    fabric = Fabric(accelerator="tpu", devices="auto", strategy=XLAFSDPStrategy(state_dict_type="sharded"))
+    fabric = Fabric(accelerator="tpu", devices="auto", strategy=OneSlowRank(state_dict_type="sharded"))
     untrained, trained, loaded = fabric.launch(_save_and_load, tmp_path / "checkpoint")
     assert loaded == trained != untrained

@@ -1,6 +1,9 @@
-from typing import TYPE_CHECKING, Any, Optional, Union
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, Optional, Union
 
 from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 from typing_extensions import override
 
@@ -11,7 +14,7 @@ from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce
 from lightning.fabric.utilities.xla_loader import _device_loader
 from lightning.fabric.utilities.xla_objects import _broadcast_object, _named_barrier
 from lightning.fabric.utilities.xla_rank import _require_several_devices, _set_rank
-from lightning_tpu.graft import Amend
+from lightning_tpu.graft import Amend, original
 
 if TYPE_CHECKING:
     from torch_xla.distributed.parallel_loader import MpDeviceLoader
@@ -47,3 +50,14 @@ class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
     def barrier(self, name: Optional[str] = None, *args: Any, **kwargs: Any) -> None:
         if self._launched:
             _named_barrier(name)
+
+    def _save_checkpoint_shard(
+        self,
+        path: Path,
+        state: dict[str, Union[Module, Optimizer, Any]],
+        storage_options: Optional[Any],
+        filter: Optional[dict[str, Callable[[str, Any], bool]]],
+    ) -> None:
+        if not self._sequential_save:  # a slower rank may not have checked yet that the folder is empty
+            self.barrier("before saving shards")
+        original(XLAFSDPStrategy._save_checkpoint_shard)(self, path, state, storage_options, filter)

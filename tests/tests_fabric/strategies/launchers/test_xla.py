@@ -1,3 +1,5 @@
+import os
+import signal
 import threading
 import time
 
@@ -79,6 +81,23 @@ def test_error_reaches_the_caller_and_logs_are_kept(tmp_path):
     assert "Rank 1 raised" in str(raised.value.__cause__)
     fabric.launch(_log_then_fail, range(3, 5))
     assert [row["step"] for row in read_rows(f"{logger.log_dir}/metrics.csv")] == list("01234")
+
+
+def _kill_rank_zero(fabric):
+    fabric.barrier()
+    if fabric.is_global_zero:
+        os.kill(os.getpid(), signal.SIGKILL)
+    for _ in range(3000):
+        time.sleep(0.01)
+
+
+@pytest.mark.stock("process pool")
+@pytest.mark.tpu("2x1")
+def test_dead_worker_is_not_taken_for_a_sigterm():
+    """The process pool answers a death with SIGTERM to the other workers, and that news can arrive first."""
+    for _ in range(5):
+        with pytest.raises(RuntimeError, match="rank 0.*SIGKILL"):
+            _fabric().launch(_kill_rank_zero)
 
 
 def _return_a_lock(fabric):

@@ -87,7 +87,7 @@ class _Supervisor:
     def _watch(self) -> None:
         while self._outcome is None and self._error is None:
             self._poll()
-            if self._board.stop.signal and self._error is None:
+            if self._board.stop.signal and self._error is None and all(map(_is_running, self._workers)):
                 self._follow_stop_request()
             try:
                 if report := self._stall_watch.check(self._workers):
@@ -99,7 +99,9 @@ class _Supervisor:
         stop, now = self._board.stop, time.monotonic()
         if not stop.position:
             self._board.settle_stop()
-            self._stop_deadline = now + (_TIME_TO_END_STEP[stop.signal] if self._job.can_stop(self._board.ranks) else 0)
+            # When a worker dies, the process pool sends SIGTERM to the others, which must not pass for the cause
+            can_stop = self._job.can_stop(self._board.ranks)
+            self._stop_deadline = now + (_TIME_TO_END_STEP[stop.signal] if can_stop else _TIME_TO_FIND_CAUSE)
         # What the ranks do once they have stopped, such as saving a checkpoint, takes as long as it needs
         saving = stop.signal == signal.SIGTERM and all(progress.stopping for progress in self._board.started)
         if self._interrupts > 1 or (now >= self._stop_deadline and not (saving and self._board.started)):

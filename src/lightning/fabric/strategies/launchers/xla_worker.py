@@ -154,6 +154,7 @@ class _Launch:
             with self._lock:
                 job = _copy_for_thread(job, job.loggers)
                 _separate_streams()
+                _make_first_read()
         self._gate.wait()
         return job
 
@@ -162,6 +163,8 @@ class _Launch:
         random.setstate(self._random_state)  # a fork reseeds this generator
         for fs in self._filesystems:  # their connections and event loop belong to the main process
             fs.__dict__ = type(fs)(*fs.storage_args, **fs.storage_options).__dict__
+        if hasattr(getattr(sys.stdout, "session", None), "pid"):  # Jupyter drops a fork's widgets until it has printed
+            sys.stdout.session.pid = os.getpid()  # type: ignore[union-attr]
         self.loggers.enter_process()
 
     def _run(self, job: _XLAJob) -> bool:
@@ -210,6 +213,13 @@ class _Launch:
 def _run_rank(_index: int) -> None:
     assert _Launch.current is not None
     _Launch.current.run_rank()
+
+
+def _make_first_read() -> None:
+    """torch_xla sets up a counter for ``.item()`` without a lock, and crashes if two threads do so at once."""
+    import torch_xla
+
+    torch.ones(1).to(torch_xla.device()).item()
 
 
 def _drop_single_process_settings() -> None:
