@@ -153,6 +153,33 @@ def test_logger_with_a_running_thread_loses_nothing(tmp_path):
     assert logger.experiment.uploaded == [{"lr": 0.05}, 0, 1, 2, "run"]
 
 
+class ClosingLogger(UploadingLogger):
+    """Like Aim's, it lets go of its threads in ``finalize``, and its library can't be used in a fork from then on."""
+
+    def __init__(self):
+        super().__init__()
+        self.pids = []
+
+    def log_hyperparams(self, params):
+        pass
+
+    def log_metrics(self, metrics, step=None):
+        self.pids.append(os.getpid())
+
+    def finalize(self, status):
+        self._uploader = None
+
+
+@pytest.mark.stock("pickle|hangs")
+@pytest.mark.tpu
+def test_logger_that_has_had_a_thread_stays_in_the_main_process(tmp_path):
+    logger = ClosingLogger()
+    trainer = tpu_trainer(tmp_path, logger=logger, max_epochs=1, log_every_n_steps=1)
+    trainer.fit(Regression(), tpu_batches(1))
+    trainer.test(Regression(), tpu_batches(1), verbose=False)
+    assert logger.pids == [os.getpid()] * 2
+
+
 @pytest.mark.tpu
 def test_tensorboard_opened_before_the_launch(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

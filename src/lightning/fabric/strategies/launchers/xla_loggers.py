@@ -4,6 +4,7 @@ import functools
 import inspect
 import operator
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Optional
@@ -21,6 +22,8 @@ from lightning.fabric.utilities.xla_objects import _broadcast_object
 
 _WRITING_METHODS = ("log_metrics", "log_hyperparams", "log_graph", "after_save_checkpoint", "save", "finalize")
 _THREAD_SEARCH_DEPTH = 5
+# Once a library has run threads in the main process it may keep native ones, and hang in any later fork
+_threaded_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class _LaunchedLoggers:
@@ -40,11 +43,10 @@ class _LaunchedLoggers:
                 logger.save()  # or both processes would hold the waiting rows
         # Lightning's own loggers say in `__getstate__` how they continue in another process
         self._worker_states = {id(logger): logger.__getstate__() for logger in self._loggers if _is_portable(logger)}
-        self._remote = {
-            id(logger)
-            for logger in self._loggers
-            if _has_running_thread(self._worker_states.get(id(logger), logger), _THREAD_SEARCH_DEPTH, set())
-        }
+        for logger in self._loggers:
+            if _has_running_thread(self._worker_states.get(id(logger), logger), _THREAD_SEARCH_DEPTH, set()):
+                _threaded_classes.add(type(logger))
+        self._remote = {id(logger) for logger in self._loggers if type(logger) in _threaded_classes}
         modules = [root for root in job.snapshot.roots if isinstance(root, Module)]
         self._known_in_calls = [*classes, *job.snapshot.constants, *modules]
         local = [logger for logger in self._loggers if id(logger) not in self._remote]
