@@ -15,7 +15,7 @@ import torch
 import torch_xla
 import torch_xla.core.xla_model as xm
 import torch_xla.runtime as xr
-from torch_xla._internal import tpu
+from torch_xla._internal import pjrt, tpu
 from torch_xla.experimental import plugins
 
 from lightning_tpu.emulator import EmulatorError, collectives, custom_call, primitives
@@ -40,6 +40,7 @@ def emulate_from_environment() -> None:
     tpu.get_tpu_env = lambda: {"ACCELERATOR_TYPE": topology.accelerator_type, "WORKER_ID": str(settings.host)}
     tpu.get_worker_ips = lambda: ["localhost"] * topology.hosts
     torch_xla._XLAC._xla_memory_info = _memory_info
+    pjrt.run_multiprocess = _forgetting_the_address(pjrt.run_multiprocess)
     collectives.install()
     os.register_at_fork(after_in_child=primitives.detach)
     if settings.end_with_parent:
@@ -83,6 +84,18 @@ class _EmulatedPlugin(plugins.DevicePlugin):
         for device in xm.get_xla_supported_devices():
             # torch_xla's table of tokens has no lock, so fill it before the threads start
             native._set_all_reduce_token(device, None)
+
+
+def _forgetting_the_address(launch: Any) -> Any:
+    """Lightning's own test suite fails a test that leaves a variable behind."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return launch(*args, **kwargs)
+        finally:
+            os.environ.pop(_ADDRESS_VARIABLE, None)
+
+    return run
 
 
 def _check_addresses(processes: int) -> None:
