@@ -185,7 +185,8 @@ def test_stale_state_never_overwrites_a_checkpoint(tmp_path):
     model = FailAtStepTwelve()
     model.failing_ranks, model.kill = range(1000), True
     trainer = tpu_trainer(tmp_path, max_steps=20, callbacks=OnExceptionCheckpoint(tmp_path), enable_checkpointing=True)
-    with warnings.catch_warnings(record=True) as caught, pytest.raises(RuntimeError, match="SIGKILL|process pool"):
+    with warnings.catch_warnings(record=True) as caught, pytest.raises(RuntimeError) as raised:
         trainer.fit(model, tpu_batches(20))
     assert torch.load(tmp_path / "on_exception.ckpt", weights_only=True)["global_step"] == 5, "overwritten"
-    assert any("No checkpoint was saved" in str(warning.message) for warning in caught)
+    raised.match("SIGKILL")
+    assert any(item.category is UserWarning and "No checkpoint was saved" in str(item.message) for item in caught)

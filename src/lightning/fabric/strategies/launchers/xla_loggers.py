@@ -58,7 +58,7 @@ class _LaunchedLoggers:
         for logger in self._snapshot.roots:
             vars(logger).update(self._worker_states.get(id(logger), {}))
         for cls in {type(logger) for logger in self._loggers}:
-            self._redirect(cls, any(type(logger) is cls and id(logger) in self._remote for logger in self._loggers))
+            self._redirect(cls, cls in _threaded_classes)
         self._snapshot.mark()
 
     def enter_rank(self, channel: _Channel) -> None:
