@@ -183,7 +183,7 @@
       - _XLALauncher._lost_state
       - _XLALauncher._ran_exception_hooks
       - _XLALauncher.launch
-    pytorch/strategies/xla.py: [XLAStrategy.save_checkpoint, XLAStrategy.teardown]
+    pytorch/strategies/xla.py: [XLAStrategy.save_checkpoint, XLAStrategy.setup_optimizers, XLAStrategy.teardown]
   removes:
     fabric/strategies/launchers/xla.py: [_XLALauncher._wrapping_function, _rank_teardown]
     pytorch/strategies/launchers/xla.py: [_XLALauncher._wrapping_function, _XLALauncher._collect_rank_zero_results]
@@ -361,21 +361,23 @@
   title: Keep tied weights tied on XLA, and sync batch normalization
   needs: [collectives, atomic-checkpoints]
   symptom: >-
-    Fabric, teardown on one device and `WeightAveraging` untie weights. On one device, Fabric's optimizer keeps the CPU
-    parameters, so nothing trains. `sync_batchnorm=True` and `SyncBatchNorm` use each rank's own statistics.
+    Fabric, teardown on one device and `WeightAveraging` untie weights. An optimizer that was built before the move keeps
+    the CPU parameters, so nothing trains. `sync_batchnorm=True` and `SyncBatchNorm` use each rank's own statistics.
   cause: Moving a module to or from XLA makes a new parameter for each use, and PyTorch syncs only on GPUs.
-  change: Ties and optimizers are restored after each move, and batch statistics are gathered in the graph.
+  change: Each parameter stays the same object through a move, and batch statistics are gathered in the graph.
   changelog:
     fabric: Fixed tied weights coming apart on XLA, and `SyncBatchNorm` not syncing there
     pytorch: Fixed tied weights coming apart on XLA, and `sync_batchnorm=True` being ignored there
   edits:
-    fabric/fabric.py: [Fabric._move_model_to_device]
     fabric/strategies/single_xla.py: [SingleDeviceXLAStrategy.module_to_device]
     fabric/strategies/xla.py: [XLAStrategy.module_to_device]
     pytorch/callbacks/weight_averaging.py: [WeightAveraging.setup]
-    pytorch/strategies/single_xla.py: [SingleDeviceXLAStrategy.teardown]
+    pytorch/strategies/single_xla.py: [SingleDeviceXLAStrategy.model_to_device, SingleDeviceXLAStrategy.teardown]
     pytorch/strategies/xla.py: [XLAStrategy.model_to_device]
-  tests: [tests_fabric/utilities/test_xla_module.py, tests_pytorch/models/test_xla_module_state.py]
+  tests:
+    - tests_fabric/utilities/test_xla_module.py
+    - tests_pytorch/models/test_xla_early_optimizer.py
+    - tests_pytorch/models/test_xla_module_state.py
 
 - name: gradient-clipping
   title: Clip the averaged gradient on XLA in manual optimization and Fabric

@@ -43,3 +43,19 @@ def test_sync_batch_norm():
     rows = torch.arange(2.0 * world_size()).square().unsqueeze(1)
     result = Fabric(accelerator="tpu", devices="auto").launch(_normalize, rows)
     torch.testing.assert_close(result, torch.nn.BatchNorm1d(1)(rows)[:: world_size()], msg="own statistics")
+
+
+def _move_then_set_up(fabric):
+    model = torch.nn.Linear(1, 1, bias=False)
+    optimizer = torch.optim.SGD([torch.nn.init.zeros_(model.weight)], lr=1)
+    model, optimizer = fabric.setup(fabric.to_device(model), optimizer)
+    fabric.backward(model(torch.ones(1, 1, device=fabric.device)).sum())
+    optimizer.step()
+    return model.weight.item()
+
+
+@pytest.mark.stock("untrained")
+@pytest.mark.tpu("2x1")
+@pytest.mark.parametrize("devices", [1, "auto"])
+def test_optimizer_built_before_the_move_trains(devices):
+    assert Fabric(accelerator="tpu", devices=devices).launch(_move_then_set_up) == -1, "untrained"

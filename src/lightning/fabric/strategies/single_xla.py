@@ -12,7 +12,7 @@ from lightning.fabric.plugins.io.xla import XLACheckpointIO
 from lightning.fabric.strategies import single_xla as upstream
 from lightning.fabric.utilities.types import _DEVICE
 from lightning.fabric.utilities.xla_device import _name_device, _use_device
-from lightning.fabric.utilities.xla_module import _keep_sharing
+from lightning.fabric.utilities.xla_module import _keep_parameters
 from lightning_tpu.graft import Amend
 
 
@@ -35,7 +35,7 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
 
     @override
     def module_to_device(self, module: Module) -> None:
-        with _keep_sharing(module):
+        with _keep_parameters(module):
             super().module_to_device(module)
 
     @override

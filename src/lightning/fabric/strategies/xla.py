@@ -14,7 +14,7 @@ from lightning.fabric.utilities.xla_batchnorm import _sync_batch_norms
 from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce
 from lightning.fabric.utilities.xla_gradients import _average_after_each_backward, _on_averaged_gradients
 from lightning.fabric.utilities.xla_loader import _device_loader
-from lightning.fabric.utilities.xla_module import _clear_for_broadcast, _keep_sharing
+from lightning.fabric.utilities.xla_module import _clear_for_broadcast, _keep_parameters
 from lightning.fabric.utilities.xla_objects import _broadcast_object, _named_barrier
 from lightning.fabric.utilities.xla_pod import _ranks_stop_here
 from lightning.fabric.utilities.xla_rank import _require_several_devices, _set_rank
@@ -65,7 +65,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
 
     @override
     def module_to_device(self, module: Module) -> None:
-        with _keep_sharing(module):
+        with _keep_parameters(module):
             original(XLAStrategy.module_to_device)(self, module)
         _sync_batch_norms(module)
 

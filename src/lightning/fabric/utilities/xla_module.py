@@ -1,18 +1,18 @@
 """Prepares modules for XLA devices, to and from which ``Module.to`` has to make new tensors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Optional
 
 import torch
-from torch.nn import Module
-from torch.optim import Optimizer
+from torch import Tensor
+from torch.nn import Module, Parameter
 
 
 @contextmanager
-def _keep_sharing(module: Optional[Module], optimizers: Iterable[Optimizer] = ()) -> Iterator[None]:
-    """Around a move: keeps tied tensors tied, and points the optimizers at the moved parameters."""
-    slots: list[tuple[Any, str, Any]] = [
+def _keep_parameters(module: Optional[Module]) -> Iterator[None]:
+    """Around a move: each parameter stays the same object, as on a GPU, so ties and optimizers still hold."""
+    slots: list[tuple[Any, str, Tensor]] = [
         (tensors, name, tensor)
         for submodule in (() if module is None else module.modules())
         for tensors in (submodule._parameters, submodule._buffers)
@@ -20,14 +20,21 @@ def _keep_sharing(module: Optional[Module], optimizers: Iterable[Optimizer] = ()
         if tensor is not None
     ]
     yield
-    moved: dict[Any, Any] = {}
+    moved: dict[Tensor, Tensor] = {}
     for tensors, name, old in slots:
-        tensors[name] = moved.setdefault(old, tensors[name])
-    for optimizer in optimizers:
-        for group in optimizer.param_groups:
-            group["params"][:] = [moved.get(parameter, parameter) for parameter in group["params"]]
-        for parameter in list(optimizer.state):
-            optimizer.state[moved.get(parameter, parameter)] = optimizer.state.pop(parameter)
+        if old not in moved:
+            moved[old] = _take_over(old, tensors[name]) if isinstance(old, Parameter) else tensors[name]
+        tensors[name] = moved[old]
+
+
+def _take_over(old: Any, new: Tensor) -> Tensor:
+    if old is not new:
+        # `torch.utils.swap_tensors` would drop its attributes, and refuse one that an old graph refers to
+        torch._C._swap_tensor_impl(old, new)
+        for name in ("_backward_hooks", "_post_accumulate_grad_hooks"):
+            if hooks := getattr(old, name):
+                setattr(old, name, hooks)  # attaches them to the new data
+    return old
 
 
 def _clear_for_broadcast(module: Module) -> None:

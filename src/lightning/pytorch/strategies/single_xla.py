@@ -7,7 +7,7 @@ import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
 from lightning.fabric.utilities.types import _DEVICE
 from lightning.fabric.utilities.xla_device import _name_device, _use_device
-from lightning.fabric.utilities.xla_module import _keep_sharing
+from lightning.fabric.utilities.xla_module import _keep_parameters
 from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
 from lightning.pytorch.plugins.precision.xla import XLAPrecision
 from lightning.pytorch.strategies import single_xla as upstream
@@ -39,6 +39,11 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
         return super().batch_to_device(batch, device, dataloader_idx)
 
     @override
+    def model_to_device(self) -> None:
+        with _keep_parameters(self.model):
+            super().model_to_device()
+
+    @override
     def teardown(self) -> None:
-        with _keep_sharing(self.lightning_module, self.optimizers):
+        with _keep_parameters(self.lightning_module):
             original(SingleDeviceXLAStrategy.teardown)(self)

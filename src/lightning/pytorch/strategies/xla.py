@@ -11,12 +11,13 @@ from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
+from lightning.fabric.strategies.launchers.xla_worker import _own_optimizers
 from lightning.fabric.utilities.types import _PATH, ReduceOp
 from lightning.fabric.utilities.xla_batchnorm import _sync_batch_norms
 from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce, _lazy_collectives
 from lightning.fabric.utilities.xla_gradients import _accumulating_gradients
 from lightning.fabric.utilities.xla_loader import _device_loader
-from lightning.fabric.utilities.xla_module import _clear_for_broadcast, _keep_sharing
+from lightning.fabric.utilities.xla_module import _clear_for_broadcast, _keep_parameters
 from lightning.fabric.utilities.xla_objects import _broadcast_object, _gather_objects, _named_barrier
 from lightning.fabric.utilities.xla_progress import _own_progress
 from lightning.fabric.utilities.xla_rank import _require_several_devices, _set_rank
@@ -94,8 +95,13 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         original(XLAStrategy.save_checkpoint)(self, checkpoint, filepath, storage_options)
 
     @override
+    def setup_optimizers(self, trainer: "pl.Trainer") -> None:
+        super().setup_optimizers(trainer)
+        self.optimizers, self.lr_scheduler_configs = _own_optimizers(self.optimizers, self.lr_scheduler_configs)
+
+    @override
     def teardown(self) -> None:
-        with _keep_sharing(self.lightning_module, self.optimizers):
+        with _keep_parameters(self.lightning_module):
             super().teardown()
         # A worker keeps its rank for the hooks that follow, such as `on_fit_end`
         self._launched = self._launched and _own_progress() is not None
@@ -103,7 +109,8 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
 
     @override
     def model_to_device(self) -> None:
-        original(XLAStrategy.model_to_device)(self)
+        with _keep_parameters(self.model):
+            original(XLAStrategy.model_to_device)(self)
         _sync_batch_norms(self.model, every_layer=self._layer_sync is not None)  # type: ignore[arg-type]
 
     @override

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Optional
 
 import numpy as np
 from torch import Tensor
+from torch.nn import Parameter
 from torch.optim import Optimizer
 
 from lightning.fabric.utilities.tensor_pickler import _TensorPickler
@@ -40,10 +41,14 @@ def _all_classes() -> list[type]:
     return list(found.values())
 
 
-def _copy_for_thread(obj: Any, shared: Iterable[Any]) -> Any:
-    """A deep copy, closures included, in which ``shared`` and whatever can't be copied are the originals."""
+def _copy_for_thread(obj: Any, shared: Iterable[Any], tensors: dict[int, Any]) -> Any:
+    """A deep copy, closures included, in which ``shared`` and whatever can't be copied are the originals.
+
+    ``tensors`` holds the copies of tensors by the original's ``id``, from one call to the next.
+
+    """
     data = io.BytesIO()
-    copier = _Copier(data, shared)
+    copier = _Copier(data, shared, tensors)
     copier.dump(obj)
     return _loads(_Pickled(data.getvalue(), []), copier.kept)
 
@@ -115,11 +120,11 @@ class _Sender(_TensorPickler):
 
 
 class _Copier(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, shared: Iterable[Any]) -> None:
+    def __init__(self, file: io.BytesIO, shared: Iterable[Any], tensors: dict[int, Any]) -> None:
         super().__init__(file, protocol=5)
         self.kept = list(shared)
         self._indices = {id(item): index for index, item in enumerate(self.kept)}
-        self._tensor_memo: dict[int, Any] = {}
+        self._tensor_memo = tensors
 
     def persistent_id(self, obj: Any) -> Optional[int]:
         cls = type(obj)
@@ -136,7 +141,9 @@ class _Copier(pickle.Pickler):
         if cls is types.FunctionType:
             return _reduce_function(obj, self._keep(obj.__globals__))
         if cls is types.MethodType:
-            return types.MethodType, (self._keep(obj.__func__), obj.__self__)
+            return types.MethodType, (obj.__func__, obj.__self__)
+        if issubclass(cls, Optimizer):  # its `__getstate__` drops a subclass's attributes
+            return _reduce_attributes(obj, vars(obj))
         if reduced := _reduce_link(obj):
             return reduced
         if not _is_resource(obj):
@@ -162,7 +169,10 @@ class _Copier(pickle.Pickler):
             return array if isinstance(array, np.memmap) or not array.flags.writeable else array.copy("K")
         with suppress(Exception):  # not every kind of tensor can tell
             if array.is_shared():  # on purpose, so that all ranks see it
-                return array
+                if not isinstance(array, Parameter):
+                    return array
+                # A move to the device changes a parameter in place
+                return self._tensor_memo.setdefault(id(array), Parameter(array.data, array.requires_grad))
         return copy.deepcopy(array, self._tensor_memo) if array.is_leaf else array.detach().clone()
 
 

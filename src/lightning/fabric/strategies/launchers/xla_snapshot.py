@@ -157,7 +157,8 @@ def _array_state(array: Any) -> tuple:
     version = checksum = None
     with suppress(Exception):  # not every kind of tensor has these
         if isinstance(array, Tensor) and not array.is_inference():
-            version = (array._version, array.requires_grad, array.data_ptr())
+            # Holding the storage keeps its address from being used again
+            version = (array._version, array.requires_grad, array.data_ptr(), array.untyped_storage())
         if not isinstance(array, Parameter) and array.nbytes <= _MAX_CHECKSUM_BYTES:
             data = array.detach().reshape(-1).view(torch.uint8).numpy() if isinstance(array, Tensor) else array
             checksum = zlib.crc32(data.tobytes())

@@ -29,6 +29,7 @@ from lightning.fabric.utilities.xla_rank import _set_rank
 
 _POLL_INTERVAL = 0.05  # seconds
 _HEAD_START = 0.2  # seconds that a failed rank leaves to rank 0, whose state is preferred if it fails too
+_thread = threading.local()
 
 
 class _Launch:
@@ -150,9 +151,10 @@ class _Launch:
                 self._enter_process()
         self._gate.wait()
         job = self.job
+        _thread.gate, _thread.copies = self._gate, {}
         if rank != min(self._ranks_in_process):
             with self._lock:
-                job = _copy_for_thread(job, job.loggers)
+                job = _copy_for_thread(job, job.loggers, _thread.copies)
                 _separate_streams()
                 _make_first_read()
         self._gate.wait()
@@ -208,6 +210,16 @@ class _Launch:
                 self.loggers.flush(failed)
                 channel.send("loggers", self.loggers.collect(), True)
                 self._loggers_sent = True
+
+
+def _own_optimizers(optimizers: list, schedulers: list) -> tuple[list, list]:
+    """An optimizer in a global variable holds the parameters of the first rank of a process, so others copy it."""
+    if hasattr(_thread, "gate"):
+        groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+        if any(id(parameter) in _thread.copies for group in groups for parameter in group["params"]):
+            optimizers, schedulers = _copy_for_thread((optimizers, schedulers), [], _thread.copies)
+        _thread.gate.wait()
+    return optimizers, schedulers
 
 
 def _run_rank(_index: int) -> None:
