@@ -20,16 +20,18 @@
     a local folder named after the protocol, and a store that can't append loses earlier rows.
   cause: The files are rewritten in place, and appended to on every file system.
   change: >-
-    Whole files are replaced in one step, rows are appended on local disks only, and a failed append is undone. The
-    header is read from the file, so a writer can continue one that another process has extended.
+    A whole file is replaced in one step, and stays the same file for its readers. A failed append is undone, and a
+    store that can't append is given the whole file. A writer can continue a file that another process has extended.
   changelog:
     fabric: Fixed `CSVLogger` truncating `metrics.csv` when it is killed or the disk is full
     pytorch: Fixed `CSVLogger` truncating `hparams.yaml` when it is killed or the disk is full
   edits:
     fabric/loggers/csv_logs.py:
       - CSVLogger.experiment
+      - _ExperimentWriter._saved_size
+      - _ExperimentWriter._can_append
       - _ExperimentWriter.save
-      - _ExperimentWriter._read_header
+      - _ExperimentWriter._update_header
       - _ExperimentWriter._append
       - _ExperimentWriter._rewrite_with_new_header
     pytorch/loggers/csv_logs.py: [ExperimentWriter.log_hparams]
@@ -430,7 +432,7 @@
   tests: [tests_pytorch/loops/test_exact_evaluation.py]
 
 - name: one-graph-per-step
-  title: Run one XLA graph per step, whatever is logged
+  title: Log tensors on XLA without extra graphs
   issues: [20665, 15743]
   needs: [collectives]
   symptom: >-

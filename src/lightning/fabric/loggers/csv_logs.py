@@ -1,14 +1,18 @@
 import csv
 import io
+import itertools
 import os
+import warnings
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from typing import Any, Optional
 
+from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from lightning.fabric.loggers import csv_logs as upstream
 from lightning.fabric.loggers.logger import rank_zero_experiment
-from lightning.fabric.utilities.atomic_file import _open_atomically
+from lightning.fabric.utilities.atomic_file import _replace_content
 from lightning_tpu.graft import Amend
 
 
@@ -22,50 +26,80 @@ class CSVLogger(upstream.CSVLogger, metaclass=Amend):
 
 
 class _ExperimentWriter(upstream._ExperimentWriter, metaclass=Amend):
+    _saved_size: Optional[int] = None
+    _can_append: Optional[bool] = None
+
     def save(self) -> None:
         if not self.metrics:
             return
-        # A worker process may have added columns since this object last wrote
-        header = self._read_header()
-        self.metrics_keys = list({*self.metrics_keys, *header})
-        self._record_new_keys()
-
-        if header == self.metrics_keys and isinstance(self._fs, LocalFileSystem):
-            self._append(self.metrics)
-        else:  # object stores can't append, and some of their clients overwrite when asked to
-            self._rewrite_with_new_header(self.metrics_keys, self.metrics)
-        self.metrics = []
-
-    def _read_header(self) -> list[str]:
         if not self._fs.isfile(self.metrics_file_path):
-            return []
+            self._record_new_keys()
+            _replace_content(self.metrics_file_path, _encode_rows(self.metrics_keys, self.metrics, header=True))
+        else:
+            self._update_header()
+            self._append(_encode_rows(self.metrics_keys, self.metrics))
+        self.metrics = []
+        self._saved_size = self._fs.size(self.metrics_file_path)
+
+    def _update_header(self) -> None:
+        header = list(self.metrics_keys)
+        if self._fs.size(self.metrics_file_path) != self._saved_size:  # a worker process may have added columns
+            with self._fs.open(self.metrics_file_path, "r", newline="") as file:
+                header = next(csv.reader(file), [])
+            self.metrics_keys += [name for name in header if name not in self.metrics_keys]
+        self._record_new_keys()
+        if header != self.metrics_keys:
+            self._saved_size = None  # should this fail, the next call reads what the header is
+            self._rewrite_with_new_header(self.metrics_keys)
+
+    def _append(self, data: bytes) -> None:
+        path = self.metrics_file_path
+        if isinstance(self._fs, LocalFileSystem):
+            _append_whole(self._fs._strip_protocol(path), data)
+            return
+        if self._can_append is None:
+            self._can_append = _appends(self._fs, f"{path}.probe")
+        if self._can_append:
+            with self._fs.open(path, "ab") as file:
+                file.write(data)
+        else:
+            _replace_content(path, self._fs.cat_file(path) + data)
+
+    def _rewrite_with_new_header(self, fieldnames: list[str]) -> None:
         with self._fs.open(self.metrics_file_path, "r", newline="") as file:
-            return next(csv.reader(file), [])
-
-    def _append(self, rows: list[dict[str, Any]]) -> None:
-        remaining = _encode_rows(self.metrics_keys, rows)
-        with open(self._fs._strip_protocol(self.metrics_file_path), "ab", buffering=0) as file:
-            size = file.seek(0, os.SEEK_END)
-            try:
-                while remaining:
-                    remaining = remaining[file.write(remaining) :]
-            except OSError:  # a full disk must not leave half a row
-                file.truncate(size)
-                raise
-
-    def _rewrite_with_new_header(self, fieldnames: list[str], new_rows: Iterable[dict[str, Any]] = ()) -> None:
-        old_rows = []
-        if self._fs.isfile(self.metrics_file_path):
-            with self._fs.open(self.metrics_file_path, "r", newline="") as old_file:
-                old_rows = list(csv.DictReader(old_file))
-
-        header = {name: name for name in fieldnames}
-        with _open_atomically(self.metrics_file_path) as file:
-            file.write(_encode_rows(fieldnames, [header, *old_rows, *new_rows]))
+            content = _encode_rows(fieldnames, csv.DictReader(file), header=True)
+        _replace_content(self.metrics_file_path, content)
 
 
-def _encode_rows(fieldnames: list[str], rows: list[dict[str, Any]]) -> bytes:
+def _encode_rows(fieldnames: list[str], rows: Iterable[dict[str, Any]], header: bool = False) -> bytes:
     data = io.BytesIO()
     with io.TextIOWrapper(data, newline="", write_through=True) as text:
-        csv.DictWriter(text, fieldnames).writerows(rows)
+        names = [{name: name for name in fieldnames}] if header else []
+        csv.DictWriter(text, fieldnames).writerows(itertools.chain(names, rows))
         return data.getvalue()
+
+
+def _append_whole(path: str, data: bytes) -> None:
+    """A full disk must not leave half a row."""
+    with open(path, "ab", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        try:
+            while data:
+                data = data[file.write(data) :]
+        except OSError:
+            file.truncate(size)
+            raise
+
+
+def _appends(fs: AbstractFileSystem, scratch: str) -> bool:
+    """Some stores refuse to append, and some overwrite instead."""
+    result = False
+    with suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for mode in ("wb", "ab"):
+            with fs.open(scratch, mode) as file:
+                file.write(b"1")
+        result = fs.cat_file(scratch) == b"11"
+    with suppress(Exception):
+        fs.rm_file(scratch)
+    return result

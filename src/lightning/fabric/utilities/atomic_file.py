@@ -1,4 +1,4 @@
-"""Replaces a file in one step, so that a failure or a kill leaves either the old content or the new."""
+"""Writes files so that a failure or a kill leaves either the old content or the new."""
 
 import os
 import shutil
@@ -22,11 +22,16 @@ def _open_atomically(path: _PATH) -> Iterator[BinaryIO]:
             yield remote_file
         return
 
+    target = os.path.realpath(location)
+    folder = os.path.dirname(target)
+    if os.path.exists(target) and not (os.path.isfile(target) and os.access(folder, os.W_OK)):
+        with open(location, "wb") as file:  # a device, a pipe or a file in a read-only folder can't be replaced
+            yield file
+        return
+
     # fsspec's local transactions go through the system's temporary folder, from where a move can be a copy
-    folder, name = os.path.split(os.path.realpath(location))
-    target, partial = os.path.join(folder, name), os.path.join(folder, f".{uuid.uuid4().hex}.partial")
     nameless = _open_nameless(folder)
-    try:
+    with _scratch_name(folder) as partial:
         with open(partial if nameless is None else nameless, "wb") as file:
             yield file
             file.flush()
@@ -37,9 +42,36 @@ def _open_atomically(path: _PATH) -> Iterator[BinaryIO]:
         with suppress(OSError):
             shutil.copymode(target, partial)
         os.replace(partial, target)
+
+
+def _replace_content(path: _PATH, content: bytes) -> None:
+    """Writes atomically, yet a local file stays the same file: it keeps its owner, its links and its readers."""
+    fs, location = url_to_fs(str(path))
+    target = os.path.realpath(location)
+    with _scratch_name(os.path.dirname(target)) as aside:
+        is_aside = False
+        if isinstance(fs, LocalFileSystem) and os.path.isfile(target):
+            with suppress(OSError):  # not every folder takes a link
+                os.link(target, aside)
+                is_aside = True
+        with _open_atomically(path) as file:
+            file.write(content)
+        if is_aside:  # the new file stands in while the old one is written
+            with suppress(OSError):
+                with open(aside, "r+b") as file:
+                    file.truncate(file.write(content))
+                    os.fsync(file.fileno())
+                os.replace(aside, target)
+
+
+@contextmanager
+def _scratch_name(folder: str) -> Iterator[str]:
+    name = os.path.join(folder, f".{uuid.uuid4().hex}.partial")
+    try:
+        yield name
     finally:
-        with suppress(FileNotFoundError):
-            os.remove(partial)
+        with suppress(OSError):
+            os.remove(name)
 
 
 def _open_nameless(folder: str) -> Optional[int]:
