@@ -1,6 +1,7 @@
-"""The list of fixes, read from ``fixes.yaml``."""
+"""The list of fixes, read from the files in ``fixes/``."""
 
 import functools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,41 +10,57 @@ from typing import NamedTuple
 import yaml
 
 EDITS = Path(__file__).parent / "edits"
+FIXES = Path(__file__).parent / "fixes"
 
 
 class Member(NamedTuple):
-    """A function, attribute or docstring of upstream's file ``path``, named ``Class.name`` or ``name``."""
+    """A function, attribute or docstring, named ``Class.name`` or ``name``, as our file ``source`` edits it."""
 
-    path: str
+    source: str
     name: str
 
     @property
+    def path(self) -> str:
+        return edited_path(self.source)
+
+    @property
     def package(self) -> str:
-        return self.path.partition("/")[0]
+        return self.source.partition("/")[0]
 
     @property
     def is_docstring(self) -> bool:
         return self.name.endswith(".__doc__")
 
     def __str__(self) -> str:
+        """The same for every layer of one member."""
         return f"{self.path}::{self.name}"
+
+
+def edited_path(source: str) -> str:
+    """Upstream's file that ours edits: ``xla.py`` for both ``xla.py`` and ``xla__topic.py``."""
+    return re.sub(r"(?<=[a-z0-9])__\w+\.py$", ".py", source)
 
 
 @dataclass(frozen=True)
 class Fix:
-    """One pull request's worth of edits. ``docs/contributing.md`` describes the fields."""
+    """One commit's worth of edits. ``docs/contributing.md`` describes the fields."""
 
     name: str
     title: str
     symptom: str
     cause: str
     change: str
-    changelog: dict[str, str]
+    changelog: dict[str, list[str]]
     edits: dict[str, list[str]]
     tests: list[str]
+    fork_only: bool = False
+    part_of: str = ""
+    loses: str = ""
     behaviour: list[str] = field(default_factory=list)
     issues: list[int] = field(default_factory=list)
     needs: list[str] = field(default_factory=list)
+    after: list[str] = field(default_factory=list)
+    docs: dict[str, str] = field(default_factory=dict)
     removes: dict[str, list[str]] = field(default_factory=dict)
     replaces_tests: list[str] = field(default_factory=list)
 
@@ -56,24 +73,31 @@ class Fix:
         return list(_members(self.removes))
 
 
-def _members(names_by_path: dict[str, list[str]]) -> Iterator[Member]:
-    return (Member(path, name) for path, names in names_by_path.items() for name in names)
+def _members(names_by_source: dict[str, list[str]]) -> Iterator[Member]:
+    return (Member(source, name) for source, names in names_by_source.items() for name in names)
 
 
 @functools.cache
 def all_fixes() -> tuple[Fix, ...]:
-    """Every fix, each after those that it needs."""
-    text = (Path(__file__).parent / "fixes.yaml").read_text(encoding="utf-8")
-    return tuple(Fix(**entry) for entry in yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+    """Every fix, in the order of the files' numbers. That is the order of their layers and of their commits."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    files = sorted(FIXES.glob("*.yaml"))
+    return tuple(Fix(file.stem.partition("-")[2], **yaml.load(file.read_bytes(), loader)) for file in files)
+
+
+def named(names: Iterable[str]) -> list[Fix]:
+    """The fixes with these names. The name of a fix that has been split selects its parts."""
+    wanted = set(names)
+    known = dict.fromkeys(name for fix in all_fixes() for name in (fix.part_of, fix.name) if name)
+    if unknown := wanted - known.keys():
+        raise ValueError(f"No fix is named {', '.join(sorted(unknown))}. The fixes are: {', '.join(known)}.")
+    return [fix for fix in all_fixes() if wanted & {fix.name, fix.part_of}]
 
 
 def with_needs(names: Iterable[str]) -> list[Fix]:
-    """The named fixes and all that they need, in dependency order."""
-    wanted = set(names)
-    if unknown := wanted - {fix.name for fix in all_fixes()}:
-        known = ", ".join(fix.name for fix in all_fixes())
-        raise ValueError(f"No fix is named {', '.join(sorted(unknown))}. The fixes are: {known}.")
+    """The named fixes, and all whose commits must come before theirs."""
+    wanted = {fix.name for fix in named(names)}
     for fix in reversed(all_fixes()):
         if fix.name in wanted:
-            wanted.update(fix.needs)
+            wanted.update(fix.needs, fix.after)
     return [fix for fix in all_fixes() if fix.name in wanted]

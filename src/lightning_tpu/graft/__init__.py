@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-# our function -> the upstream function that it replaced
-replaced: dict[Any, Any] = {}
+# id of the code of one of our functions -> the function beneath it
+replaced: dict[int, Any] = {}
 
 
 class Amend(ABCMeta):
@@ -27,5 +27,9 @@ class Amend(ABCMeta):
 
 
 def original(function: _F) -> _F:
-    """Upstream's version of an amended function. An export writes that version's body in place of the call."""
-    return replaced[function]
+    """What lies beneath the calling function: an earlier layer, or upstream's version.
+
+    An export writes that version's body in place of the call. ``function`` names it for readers and type checkers.
+
+    """
+    return replaced[id(sys._getframe(1).f_code)]

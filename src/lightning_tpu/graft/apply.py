@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import sys
 import warnings
 from pathlib import Path
@@ -50,7 +51,7 @@ def _apply(spelling: Spelling, used: tuple[str, ...], held: tuple[str, ...]) -> 
         return [member for fix in fixes for member in fix.members if member.package in held]
 
     edits, problems = {}, {}
-    for path in dict.fromkeys(member.path for member in active()):
+    for path in dict.fromkeys(member.source for member in active()):
         try:
             edits[path] = spelling.load_edit(path)
         except Exception as error:
@@ -60,7 +61,7 @@ def _apply(spelling: Spelling, used: tuple[str, ...], held: tuple[str, ...]) -> 
 
     for member in active():
         if not member.is_docstring:
-            _graft(member, edits[member.path], importlib.import_module(spelling.module_name(member.path)))
+            _graft(member, edits[member.source], importlib.import_module(spelling.module_name(member.path)))
     for fix in all_fixes():
         for member in fix.removed_members if result[fix.name].state == "on" else ():
             owner, _, name = member.name.rpartition(".")
@@ -79,7 +80,7 @@ def _graft(member: Member, edit: ModuleType, upstream: ModuleType) -> None:
     for position, function in enumerate(_functions(ours)):
         function.__module__ = upstream.__name__  # where pickle will look for it
         if position < len(theirs):
-            graft.replaced[function] = theirs[position]
+            graft.replaced[id(inspect.unwrap(function).__code__)] = theirs[position]
             function.__doc__ = function.__doc__ or theirs[position].__doc__
     setattr(target, name, ours)
 

@@ -35,8 +35,9 @@ class Spelling:
     ) -> ModuleSpec | None:
         for package, prefix in vars(self).items():
             if name.startswith(prefix + "."):
-                file = EDITS / package / (name.removeprefix(prefix + ".").replace(".", "/") + ".py")
-                return self._spec(name, file) if file.exists() else None
+                stem = EDITS / package / name.removeprefix(prefix + ".").replace(".", "/")
+                files = [file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.exists()]
+                return self._spec(name, files[0]) if files else None
         return None
 
     def _spec(self, name: str, file: Path) -> ModuleSpec:

@@ -37,7 +37,9 @@ def plan(folders: Mapping[str, Path], problems: Mapping[str, str] | None = None)
         return not theirs(member) if known is None else fingerprint.fingerprint(theirs(member)) in known
 
     def is_ours(member: Member) -> bool:
-        return fingerprint.is_exported(fingerprint.definitions(parse(EDITS / member.path), member.name), theirs(member))
+        return fingerprint.is_exported(
+            fingerprint.definitions(parse(EDITS / member.source), member.name), theirs(member)
+        )
 
     def status(fix: Fix) -> Status:
         members = [member for member in fix.members if member.package in folders and not member.is_docstring]
@@ -46,7 +48,7 @@ def plan(folders: Mapping[str, Path], problems: Mapping[str, str] | None = None)
             if all(map(is_ours, members)):
                 return Status("already upstream")
             return Status("skipped", f"Lightning has changed {', '.join(map(str, changed))}")
-        if broken := [member.path for member in members if member.path in problems]:
+        if broken := [member.source for member in members if member.source in problems]:
             return Status("skipped", problems[broken[0]])
         if missing := [name for name in fix.needs if statuses[name].state == "skipped"]:
             return Status("skipped", f"needs {', '.join(missing)}")

@@ -16,7 +16,7 @@ def commit_message(fix: Fix) -> str:
 def with_changelog_line(changelog: str, fix: Fix, package: str) -> str:
     """Adds the line to "Fixed" in the unreleased section, making either if it is missing."""
     links = ", ".join(f"[#{number}]({ISSUES}/{number})" for number in fix.issues)
-    line = f"- {fix.changelog[package]}{f' ({links})' if links else ''}\n\n"
+    line = f"- {fix.changelog[package][0]}{f' ({links})' if links else ''}\n\n"
     head, *releases = re.split(r"^(?=## )", changelog, flags=re.MULTILINE)
     if not releases or "unreleased" not in releases[0].partition("\n")[0].lower():
         releases.insert(0, "## [unreleased] - YYYY-MM-DD\n\n### Fixed\n\n---\n\n")
