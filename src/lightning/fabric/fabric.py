@@ -3,9 +3,9 @@ from typing import Any, Callable
 
 from lightning.fabric import fabric as upstream
 from lightning.fabric.strategies import XLAStrategy
-from lightning.fabric.utilities.xla_gradients import _accumulating_gradients
-from lightning.fabric.utilities.xla_loader_patches import _shared_loader_patches
-from lightning.fabric.utilities.xla_progress import _own_progress
+from lightning.fabric.strategies.launchers.supervised.board import _own_progress
+from lightning.fabric.utilities.xla.gradients import _accumulating_gradients
+from lightning.fabric.utilities.xla.two_ranks.loader_patches import _shared_loader_patches
 from lightning.fabric.wrappers import _FabricModule
 from lightning_tpu.graft import Amend, original
 

@@ -4,7 +4,7 @@ import torch
 from typing_extensions import override
 
 from lightning.fabric.accelerators import xla as upstream
-from lightning.fabric.utilities.xla_metrics import _sync_metrics_over_ranks
+from lightning.fabric.utilities.xla.metrics import _sync_metrics_over_ranks
 from lightning_tpu.graft import Amend, original
 
 

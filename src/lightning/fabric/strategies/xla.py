@@ -10,14 +10,14 @@ from typing_extensions import override
 from lightning.fabric.strategies import xla as upstream
 from lightning.fabric.strategies.strategy import TBroadcast
 from lightning.fabric.utilities.types import Optimizable, ReduceOp
-from lightning.fabric.utilities.xla_batchnorm import _sync_batch_norms
-from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce
-from lightning.fabric.utilities.xla_gradients import _average_after_each_backward, _on_averaged_gradients
-from lightning.fabric.utilities.xla_loader import _device_loader
-from lightning.fabric.utilities.xla_module import _clear_for_broadcast, _keep_parameters
-from lightning.fabric.utilities.xla_objects import _broadcast_object, _named_barrier
-from lightning.fabric.utilities.xla_pod import _ranks_stop_here
-from lightning.fabric.utilities.xla_rank import _require_several_devices, _set_rank
+from lightning.fabric.utilities.xla.batchnorm import _sync_batch_norms
+from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce
+from lightning.fabric.utilities.xla.gradients import _average_after_each_backward, _on_averaged_gradients
+from lightning.fabric.utilities.xla.loader import _device_loader
+from lightning.fabric.utilities.xla.module import _clear_for_broadcast, _keep_parameters
+from lightning.fabric.utilities.xla.objects import _broadcast_object, _named_barrier
+from lightning.fabric.utilities.xla.pod import _ranks_stop_here
+from lightning.fabric.utilities.xla.two_ranks.thread_rank import _require_several_devices, _set_rank
 from lightning_tpu.graft import Amend, original
 
 if TYPE_CHECKING:

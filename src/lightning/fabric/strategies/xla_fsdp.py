@@ -10,10 +10,10 @@ from typing_extensions import override
 from lightning.fabric.strategies import xla_fsdp as upstream
 from lightning.fabric.strategies.strategy import TBroadcast
 from lightning.fabric.utilities.types import ReduceOp
-from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce
-from lightning.fabric.utilities.xla_loader import _device_loader
-from lightning.fabric.utilities.xla_objects import _broadcast_object, _named_barrier
-from lightning.fabric.utilities.xla_rank import _require_several_devices, _set_rank
+from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce
+from lightning.fabric.utilities.xla.loader import _device_loader
+from lightning.fabric.utilities.xla.objects import _broadcast_object, _named_barrier
+from lightning.fabric.utilities.xla.two_ranks.thread_rank import _require_several_devices, _set_rank
 from lightning_tpu.graft import Amend, original
 
 if TYPE_CHECKING:

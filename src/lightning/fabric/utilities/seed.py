@@ -1,7 +1,7 @@
 from typing import Optional
 
 from lightning.fabric.utilities import seed as upstream
-from lightning.fabric.utilities.xla_device import _seed_xla_devices
+from lightning.fabric.utilities.xla.device import _seed_xla_devices
 from lightning_tpu.graft import original
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from torch.utils.data import DistributedSampler
 
 import lightning.pytorch as pl
-from lightning.fabric.utilities.xla_objects import _gather_objects
-from lightning.fabric.utilities.xla_progress import _without_collectives
+from lightning.fabric.strategies.launchers.supervised.board import _without_collectives
+from lightning.fabric.utilities.xla.objects import _gather_objects
 from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric
 
 

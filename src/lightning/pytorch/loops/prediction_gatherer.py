@@ -14,10 +14,10 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins.environments import LightningEnvironment
-from lightning.fabric.strategies.launchers.xla_gather import _gather_on_host
+from lightning.fabric.strategies.launchers.supervised.board import _alone, _is_one_host, _speaks_for_host
+from lightning.fabric.strategies.launchers.supervised.gather import _gather_on_host
 from lightning.fabric.utilities.tensor_pickler import _to_bytes
-from lightning.fabric.utilities.xla_objects import _gather_objects
-from lightning.fabric.utilities.xla_progress import _alone, _is_one_host, _speaks_for_host
+from lightning.fabric.utilities.xla.objects import _gather_objects
 from lightning.pytorch.callbacks import BasePredictionWriter, RichProgressBar, TQDMProgressBar
 from lightning.pytorch.loops.prediction_sharding import _deal_batches
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, XLAStrategy

@@ -11,16 +11,16 @@ from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
-from lightning.fabric.strategies.launchers.xla_worker import _own_optimizers
+from lightning.fabric.strategies.launchers.supervised.board import _own_progress
+from lightning.fabric.strategies.launchers.supervised.worker import _own_optimizers
 from lightning.fabric.utilities.types import _PATH, ReduceOp
-from lightning.fabric.utilities.xla_batchnorm import _sync_batch_norms
-from lightning.fabric.utilities.xla_collectives import _all_gather, _all_reduce, _lazy_collectives
-from lightning.fabric.utilities.xla_gradients import _accumulating_gradients
-from lightning.fabric.utilities.xla_loader import _device_loader
-from lightning.fabric.utilities.xla_module import _clear_for_broadcast, _keep_parameters
-from lightning.fabric.utilities.xla_objects import _broadcast_object, _gather_objects, _named_barrier
-from lightning.fabric.utilities.xla_progress import _own_progress
-from lightning.fabric.utilities.xla_rank import _require_several_devices, _set_rank
+from lightning.fabric.utilities.xla.batchnorm import _sync_batch_norms
+from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce, _lazy_collectives
+from lightning.fabric.utilities.xla.gradients import _accumulating_gradients
+from lightning.fabric.utilities.xla.loader import _device_loader
+from lightning.fabric.utilities.xla.module import _clear_for_broadcast, _keep_parameters
+from lightning.fabric.utilities.xla.objects import _broadcast_object, _gather_objects, _named_barrier
+from lightning.fabric.utilities.xla.two_ranks.thread_rank import _require_several_devices, _set_rank
 from lightning.pytorch.plugins import XLAPrecision
 from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
 from lightning.pytorch.strategies import xla as upstream

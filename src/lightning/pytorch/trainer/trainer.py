@@ -1,9 +1,9 @@
 from typing import Optional, Union
 
 import lightning.pytorch as pl
+from lightning.fabric.strategies.launchers.supervised.board import _own_progress
 from lightning.fabric.utilities.types import _PATH
-from lightning.fabric.utilities.xla_pod import _ranks_stop_here
-from lightning.fabric.utilities.xla_progress import _own_progress
+from lightning.fabric.utilities.xla.pod import _ranks_stop_here
 from lightning.pytorch.core.datamodule import LightningDataModule
 from lightning.pytorch.trainer import trainer as upstream
 from lightning.pytorch.utilities.types import _PREDICT_OUTPUT, EVAL_DATALOADERS

@@ -87,7 +87,7 @@ class Pause(Callback):
 @pytest.mark.tpu
 def test_job_goes_on_after_one_report(tmp_path, monkeypatch, caplog):
     monkeypatch.delenv("PL_XLA_STALL_TIMEOUT", raising=False)
-    monkeypatch.setattr("lightning.fabric.strategies.launchers.xla_stall._REPORT_AFTER", 2)
+    monkeypatch.setattr("lightning.fabric.strategies.launchers.supervised.stall._REPORT_AFTER", 2)
     logging.getLogger("lightning.fabric").addHandler(caplog.handler)
     trainer = tpu_trainer(tmp_path, max_epochs=1, callbacks=Pause())
     trainer.fit(Regression(), tpu_batches(2))

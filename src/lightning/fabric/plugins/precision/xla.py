@@ -6,15 +6,15 @@ from torch.nn import Module
 from typing_extensions import override
 
 from lightning.fabric.plugins.precision import xla as upstream
-from lightning.fabric.plugins.precision.xla_dtype import (
+from lightning.fabric.utilities.types import Optimizable
+from lightning.fabric.utilities.xla.dtype import (
     _convert_floats,
     _convert_module,
     _creation_context,
     _forward_context,
     _resolve_precision,
 )
-from lightning.fabric.utilities.types import Optimizable
-from lightning.fabric.utilities.xla_gradients import _average_gradients
+from lightning.fabric.utilities.xla.gradients import _average_gradients
 from lightning_tpu.graft import Amend
 
 _PRECISION_INPUT = Literal["32-true", "16-true", "bf16-true", "16-mixed", "bf16-mixed"]

@@ -5,7 +5,7 @@ from torch.optim import Optimizer
 from typing_extensions import override
 
 from lightning.fabric.strategies.launchers import xla as upstream
-from lightning.fabric.strategies.launchers.xla_job import _XLAJob
+from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
 from lightning_tpu.graft import Amend
 
 
@@ -21,7 +21,7 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
     def launch(self, function: Callable, *args: Any, **kwargs: Any) -> Any:
         from lightning.fabric import Fabric
         from lightning.fabric.strategies import XLAFSDPStrategy
-        from lightning.fabric.strategies.launchers.xla_supervisor import _Supervisor
+        from lightning.fabric.strategies.launchers.supervised.supervisor import _Supervisor
 
         if self._strategy.num_processes == 1:
             return function(*args, **kwargs)

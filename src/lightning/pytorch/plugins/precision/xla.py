@@ -8,7 +8,8 @@ from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins.precision.xla import _PRECISION_INPUT
-from lightning.fabric.plugins.precision.xla_dtype import (
+from lightning.fabric.utilities.types import Optimizable
+from lightning.fabric.utilities.xla.dtype import (
     _convert_floats,
     _convert_module,
     _creation_context,
@@ -16,8 +17,7 @@ from lightning.fabric.plugins.precision.xla_dtype import (
     _is_true_half,
     _resolve_precision,
 )
-from lightning.fabric.utilities.types import Optimizable
-from lightning.fabric.utilities.xla_gradients import _after_backward, _average_gradients, _on_averaged_gradients
+from lightning.fabric.utilities.xla.gradients import _after_backward, _average_gradients, _on_averaged_gradients
 from lightning.pytorch.plugins.precision import xla as upstream
 from lightning.pytorch.utilities import GradClipAlgorithmType
 from lightning_tpu.graft import Amend

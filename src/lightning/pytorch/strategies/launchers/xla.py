@@ -3,8 +3,8 @@ from typing import Any, Callable, Optional
 from typing_extensions import override
 
 import lightning.pytorch as pl
-from lightning.fabric.strategies.launchers.xla_job import _XLAJob
-from lightning.fabric.strategies.launchers.xla_supervisor import _Supervisor
+from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
+from lightning.fabric.strategies.launchers.supervised.supervisor import _Supervisor
 from lightning.pytorch.strategies.launchers import xla as upstream
 from lightning_tpu.graft import Amend
 
@@ -24,7 +24,7 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
 
     @override
     def launch(self, function: Callable, *args: Any, trainer: Optional["pl.Trainer"] = None, **kwargs: Any) -> Any:
-        from lightning.pytorch.strategies.launchers.xla_job import _TrainerJob
+        from lightning.pytorch.strategies.launchers.supervised.job import _TrainerJob
 
         self._ran_exception_hooks = False
         num_ranks = self._strategy.num_processes

@@ -1,8 +1,8 @@
 from typing import Any, Optional
 
 from lightning.fabric.utilities.types import _PATH
-from lightning.fabric.utilities.xla_objects import _broadcast_object
-from lightning.fabric.utilities.xla_pod import _differs_between_hosts, _from_rank_zero, _is_pod
+from lightning.fabric.utilities.xla.objects import _broadcast_object
+from lightning.fabric.utilities.xla.pod import _differs_between_hosts, _from_rank_zero, _is_pod
 from lightning.pytorch.trainer.connectors import checkpoint_connector as upstream
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning_tpu.graft import Amend, original

@@ -3,8 +3,8 @@ from typing import Optional, Union
 
 from torch.utils.data import DataLoader, Sampler
 
-from lightning.fabric.utilities.xla_loader_patches import _shared_loader_patches
-from lightning.fabric.utilities.xla_progress import _own_progress
+from lightning.fabric.strategies.launchers.supervised.board import _own_progress
+from lightning.fabric.utilities.xla.two_ranks.loader_patches import _shared_loader_patches
 from lightning.pytorch.trainer.connectors import data_connector as upstream
 from lightning.pytorch.trainer.states import RunningStage
 from lightning.pytorch.utilities.rank_zero import rank_zero_warn

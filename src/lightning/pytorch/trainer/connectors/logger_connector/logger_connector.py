@@ -2,7 +2,7 @@ from typing import Any, Optional
 
 from torch import Tensor
 
-from lightning.fabric.utilities.xla_transfer import _read_together, _tensor_id
+from lightning.fabric.utilities.xla.transfer import _read_together, _tensor_id
 from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.trainer.connectors.logger_connector import logger_connector as upstream
 from lightning.pytorch.trainer.connectors.logger_connector.result import _OUT_DICT, _PBAR_DICT

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from typing_extensions import override
 
-from lightning.fabric.utilities.xla_collectives import _lazy_collectives, _start_collectives
-from lightning.fabric.utilities.xla_progress import _collectives_are_off
-from lightning.fabric.utilities.xla_transfer import _read_together
+from lightning.fabric.strategies.launchers.supervised.board import _collectives_are_off
+from lightning.fabric.utilities.xla.collectives import _lazy_collectives, _start_collectives
+from lightning.fabric.utilities.xla.transfer import _read_together
 from lightning.pytorch.trainer.connectors.logger_connector import result as upstream
 from lightning.pytorch.trainer.connectors.logger_connector.result import _METRICS, _VALUE
 from lightning_tpu.graft import Amend, original

@@ -16,16 +16,16 @@ import torch
 from fsspec.asyn import AsyncFileSystem
 from lightning_utilities.core.inheritance import get_all_subclasses
 
-from lightning.fabric.strategies.launchers.xla_channel import _Channel, _pack_error
-from lightning.fabric.strategies.launchers.xla_job import _XLAJob
-from lightning.fabric.strategies.launchers.xla_loggers import _LaunchedLoggers
-from lightning.fabric.strategies.launchers.xla_pickling import _all_classes, _copy_for_thread
-from lightning.fabric.strategies.launchers.xla_stall import _stack_signal
-from lightning.fabric.utilities.xla_device import _seed_xla_devices
-from lightning.fabric.utilities.xla_objects import _named_barrier
-from lightning.fabric.utilities.xla_progress import _own_progress, _ProgressBoard, _speaks_for_host
-from lightning.fabric.utilities.xla_random import _separate_streams
-from lightning.fabric.utilities.xla_rank import _set_rank
+from lightning.fabric.strategies.launchers.supervised.board import _own_progress, _ProgressBoard, _speaks_for_host
+from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _pack_error
+from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
+from lightning.fabric.strategies.launchers.supervised.loggers import _LaunchedLoggers
+from lightning.fabric.strategies.launchers.supervised.pickling import _all_classes, _copy_for_thread
+from lightning.fabric.strategies.launchers.supervised.stall import _stack_signal
+from lightning.fabric.utilities.xla.device import _seed_xla_devices
+from lightning.fabric.utilities.xla.objects import _named_barrier
+from lightning.fabric.utilities.xla.two_ranks.random_streams import _separate_streams
+from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_rank
 
 _POLL_INTERVAL = 0.05  # seconds
 _HEAD_START = 0.2  # seconds that a failed rank leaves to rank 0, whose state is preferred if it fails too

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Optional
 
-from lightning.fabric.strategies.launchers.xla_pickling import _dumps, _loads, _Pickled, _trial_copy
+from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _loads, _Pickled, _trial_copy
 
 _SILENCE_LIMIT = 5  # seconds without a byte, within a message, after which its sender counts as dead
 

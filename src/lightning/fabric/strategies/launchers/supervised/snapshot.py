@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.utils.data import DataLoader, Dataset
 
-from lightning.fabric.strategies.launchers.xla_pickling import _is_resource
+from lightning.fabric.strategies.launchers.supervised.pickling import _is_resource
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, type, Enum)
 _SEQUENCES = (list, set, deque)

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Optional
 
-from lightning.fabric.utilities.xla_progress import _ProgressBoard, _RankProgress
+from lightning.fabric.strategies.launchers.supervised.board import _ProgressBoard, _RankProgress
 
 _TIMEOUT_VARIABLE = "PL_XLA_STALL_TIMEOUT"
 _REPORT_AFTER = 600  # seconds

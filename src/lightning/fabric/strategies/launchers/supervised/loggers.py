@@ -13,12 +13,18 @@ from torch.nn import Module
 
 from lightning.fabric.loggers.csv_logs import CSVLogger
 from lightning.fabric.loggers.tensorboard import TensorBoardLogger
-from lightning.fabric.strategies.launchers.xla_channel import _Channel, _pack_error, _unpack_error
-from lightning.fabric.strategies.launchers.xla_job import _XLAJob
-from lightning.fabric.strategies.launchers.xla_pickling import _dumps, _loads, _Pickled, _trial_copy
-from lightning.fabric.strategies.launchers.xla_snapshot import _ATOMS, _apply_changes, _Change, _children, _Snapshot
+from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _pack_error, _unpack_error
+from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
+from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _loads, _Pickled, _trial_copy
+from lightning.fabric.strategies.launchers.supervised.snapshot import (
+    _ATOMS,
+    _apply_changes,
+    _Change,
+    _children,
+    _Snapshot,
+)
 from lightning.fabric.utilities.rank_zero import rank_zero_only
-from lightning.fabric.utilities.xla_objects import _broadcast_object
+from lightning.fabric.utilities.xla.objects import _broadcast_object
 
 _WRITING_METHODS = ("log_metrics", "log_hyperparams", "log_graph", "after_save_checkpoint", "save", "finalize")
 _THREAD_SEARCH_DEPTH = 5

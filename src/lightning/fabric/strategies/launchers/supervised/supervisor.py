@@ -13,12 +13,12 @@ from multiprocessing.connection import wait
 from typing import Any, Optional
 
 from lightning.fabric.accelerators.xla import XLAAccelerator
-from lightning.fabric.strategies.launchers.xla_channel import _Channel, _unpack_error
-from lightning.fabric.strategies.launchers.xla_job import _XLAJob
-from lightning.fabric.strategies.launchers.xla_pickling import _Pickled
-from lightning.fabric.strategies.launchers.xla_stall import _stall_timeout, _StallWatch
-from lightning.fabric.strategies.launchers.xla_worker import _POLL_INTERVAL, _Launch
-from lightning.fabric.utilities.xla_device import _describe_first_use
+from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _unpack_error
+from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
+from lightning.fabric.strategies.launchers.supervised.pickling import _Pickled
+from lightning.fabric.strategies.launchers.supervised.stall import _stall_timeout, _StallWatch
+from lightning.fabric.strategies.launchers.supervised.worker import _POLL_INTERVAL, _Launch
+from lightning.fabric.utilities.xla.device import _describe_first_use
 
 log = logging.getLogger(__name__)
 

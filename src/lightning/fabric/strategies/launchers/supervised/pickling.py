@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.optim import Optimizer
 
+from lightning.fabric.strategies.launchers.supervised.board import _tick
 from lightning.fabric.utilities.tensor_pickler import _TensorPickler
-from lightning.fabric.utilities.xla_progress import _tick
 
 _RESOURCE_MODULES = ("_thread", "threading", "queue", "concurrent", "multiprocessing", "socket", "subprocess")
 

@@ -8,10 +8,10 @@ from typing import Any, Optional
 
 from fsspec.core import url_to_fs
 
+from lightning.fabric.strategies.launchers.supervised.board import _own_board, _own_progress, _should_stop
 from lightning.fabric.utilities.cloud_io import _is_local_file_protocol
 from lightning.fabric.utilities.types import _PATH
-from lightning.fabric.utilities.xla_objects import _broadcast_object, _gather_objects
-from lightning.fabric.utilities.xla_progress import _own_board, _own_progress, _should_stop
+from lightning.fabric.utilities.xla.objects import _broadcast_object, _gather_objects
 
 _SECONDS_BETWEEN_CHECKS = 2
 _MAX_STEPS_BETWEEN_CHECKS = 50

@@ -7,7 +7,7 @@ from typing import Any, Optional
 
 import torch
 
-from lightning.fabric.utilities.xla_progress import _tick
+from lightning.fabric.strategies.launchers.supervised.board import _tick
 
 _FORWARDED = ("dataset", "sampler", "batch_sampler", "batch_size", "worker_init_fn")
 _NO_BATCH = object()  # stands for a batch that is `None`, which torch_xla would take for the end of the data

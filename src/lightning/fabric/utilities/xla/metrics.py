@@ -8,9 +8,9 @@ import torch
 from lightning_utilities.core.imports import RequirementCache
 from torch import Tensor
 
+from lightning.fabric.strategies.launchers.supervised.board import _own_progress
 from lightning.fabric.utilities.apply_func import move_data_to_device
-from lightning.fabric.utilities.xla_objects import _gather_objects
-from lightning.fabric.utilities.xla_progress import _own_progress
+from lightning.fabric.utilities.xla.objects import _gather_objects
 
 _lock = threading.Lock()
 

@@ -13,8 +13,8 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
+from lightning.fabric.strategies.launchers.supervised.board import _exchange_flag, _tick
 from lightning.fabric.utilities.tensor_pickler import _TensorPickler
-from lightning.fabric.utilities.xla_progress import _exchange_flag, _tick
 
 _HEADER = 8  # bytes that give a message's length
 _SMALL_BLOCK = 2**14

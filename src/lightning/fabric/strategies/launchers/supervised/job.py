@@ -8,11 +8,11 @@ from typing import Any
 from torch.nn import Module
 from torch.utils.data import DataLoader, Dataset
 
-from lightning.fabric.strategies.launchers.xla_pickling import _dumps, _loads, _Pickled, _trial_copy
-from lightning.fabric.strategies.launchers.xla_snapshot import _apply_changes, _Change, _data_of, _Snapshot
+from lightning.fabric.strategies.launchers.supervised.board import _RankProgress
+from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _loads, _Pickled, _trial_copy
+from lightning.fabric.strategies.launchers.supervised.snapshot import _apply_changes, _Change, _data_of, _Snapshot
 from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
-from lightning.fabric.utilities.xla_progress import _RankProgress
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Optional
 import numpy as np
 import torch
 
-from lightning.fabric.utilities.xla_rank import _rank_local
+from lightning.fabric.utilities.xla.two_ranks.thread_rank import _rank_local
 
 _drawing = threading.RLock()
 

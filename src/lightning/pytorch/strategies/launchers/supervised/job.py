@@ -8,10 +8,10 @@ from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.loggers import CSVLogger
-from lightning.fabric.strategies.launchers.xla_job import _XLAJob
-from lightning.fabric.utilities.xla_objects import _broadcast_object
-from lightning.fabric.utilities.xla_pod import _is_pod
-from lightning.fabric.utilities.xla_progress import _RankProgress
+from lightning.fabric.strategies.launchers.supervised.board import _RankProgress
+from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
+from lightning.fabric.utilities.xla.objects import _broadcast_object
+from lightning.fabric.utilities.xla.pod import _is_pod
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loops.loop import _Loop
 from lightning.pytorch.loops.progress import _BaseProgress

@@ -4,9 +4,9 @@ import pickle
 from collections.abc import Collection
 from typing import Any, Optional
 
-from lightning.fabric.strategies.launchers.xla_worker import _Launch
+from lightning.fabric.strategies.launchers.supervised.board import _own_board, _own_progress, _tick
+from lightning.fabric.strategies.launchers.supervised.worker import _Launch
 from lightning.fabric.utilities.tensor_pickler import _to_bytes
-from lightning.fabric.utilities.xla_progress import _own_board, _own_progress, _tick
 
 
 def _gather_on_host(obj: Any, name: str, skip: Collection[int] = ()) -> Optional[list[Any]]:

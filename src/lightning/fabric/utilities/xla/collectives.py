@@ -13,9 +13,9 @@ from typing import Any, Optional, Union
 import torch
 from torch import Tensor
 
+from lightning.fabric.strategies.launchers.supervised.board import _tick
 from lightning.fabric.utilities.types import ReduceOp
-from lightning.fabric.utilities.xla_objects import _gather_objects
-from lightning.fabric.utilities.xla_progress import _tick
+from lightning.fabric.utilities.xla.objects import _gather_objects
 
 # Others go through the CPU, since a TPU may not reduce them, or not exactly
 _DEVICE_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int32)

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import Module, SyncBatchNorm
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from lightning.fabric.utilities.xla_collectives import _all_gather, _lazy_collectives
-from lightning.fabric.utilities.xla_progress import _own_progress
+from lightning.fabric.strategies.launchers.supervised.board import _own_progress
+from lightning.fabric.utilities.xla.collectives import _all_gather, _lazy_collectives
 
 _synced: "weakref.WeakSet[Module]" = weakref.WeakSet()
 _lock = threading.Lock()

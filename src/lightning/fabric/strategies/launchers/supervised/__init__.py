@@ -1,0 +1,1 @@
+"""A launcher that watches over its workers and brings their state back, for any backend."""

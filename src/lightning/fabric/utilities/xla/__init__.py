@@ -1,0 +1,1 @@
+"""What the XLA strategies of Fabric and Trainer share."""

@@ -1,0 +1,1 @@
+"""What the supervised launcher needs to know of a Trainer."""
