@@ -80,7 +80,7 @@ def _graft(member: Member, edit: ModuleType, upstream: ModuleType) -> None:
     for position, function in enumerate(_functions(ours)):
         function.__module__ = upstream.__name__  # where pickle will look for it
         if position < len(theirs):
-            graft.replaced[id(inspect.unwrap(function).__code__)] = theirs[position]
+            graft.replaced[id(inspect.unwrap(function).__code__)] = inspect.unwrap(theirs[position])
             function.__doc__ = function.__doc__ or theirs[position].__doc__
     setattr(target, name, ours)
 

@@ -8,6 +8,17 @@ from lightning.fabric.utilities.rank_zero import rank_zero_only
 from tests_fabric.helpers.xla import on_every_rank, world_size
 
 
+def _is_rank_zero(fabric):
+    fabric.barrier()
+    return bool(rank_zero_only(lambda: True)())
+
+
+@pytest.mark.stock("ranks mixed up")
+@pytest.mark.tpu(permute_ranks=True)
+def test_one_rank_is_rank_zero(tmp_path):
+    assert on_every_rank(_is_rank_zero, tmp_path) == [True] + [False] * (world_size() - 1), "ranks mixed up"
+
+
 def _read_rank(fabric):
     fabric.barrier()
     rank = rank_zero_only.rank

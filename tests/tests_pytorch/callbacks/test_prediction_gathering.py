@@ -14,6 +14,10 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from tests_pytorch.helpers.xla import cpu_trainer, note, notes, tpu_trainer, world_size
 
+needs_loopback = pytest.mark.skipif(
+    not os.path.exists("/sys/class/net/lo"), reason="binds to Linux's loopback interface"
+)
+
 
 class Double(LightningModule):
     def predict_step(self, batch, batch_idx, dataloader_idx=0):
@@ -120,11 +124,60 @@ class MeetsThroughFile(DDPStrategy):
 
 
 @pytest.mark.stock("positional argument")
-@pytest.mark.skipif(not os.path.exists("/sys/class/net/lo"), reason="binds to Linux's loopback interface")
+@needs_loopback
 def test_gather_on_ddp(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     options = {"accelerator": "cpu", "devices": 2, "strategy": MeetsThroughFile(start_method="spawn")}
     _compare_with_one_device(tmp_path, "batch_and_epoch", _uneven_loaders, gather=True, **options)
+
+
+def _on_ddp(folder, monkeypatch, loader):
+    """What an epoch writer gets from two CPU processes."""
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    journal = Journal(folder / "journal", "epoch", gather=True)
+    strategy = MeetsThroughFile(start_method="spawn")
+    cpu_trainer(folder, devices=2, strategy=strategy, callbacks=journal).predict(Double(), loader)
+    (_, predictions, (indices,), *world), teardown = journal.read()
+    assert (world, teardown) == ([0, 1], ("teardown",))
+    return predictions, indices
+
+
+@pytest.mark.stock("unexpected keyword argument 'gather'")
+@needs_loopback
+def test_epoch_writer_gets_all_ranks_on_ddp(tmp_path, monkeypatch):
+    predictions, indices = _on_ddp(tmp_path, monkeypatch, numbers(11))
+    assert sorted(sum(indices, [])) == list(range(11))
+    assert predictions == [[2 * index for index in batch] for batch in indices]
+
+
+@pytest.mark.stock("unexpected keyword argument 'gather'")
+@needs_loopback
+def test_order_is_that_of_one_device_on_ddp(tmp_path, monkeypatch):
+    assert _on_ddp(tmp_path, monkeypatch, numbers(9))[1] == [[0, 1, 2, 3], [4, 5, 6, 7], [8]]
+
+
+@pytest.mark.stock("unexpected keyword argument 'gather'")
+@needs_loopback
+def test_unsharded_stream_is_written_once_on_ddp(tmp_path, monkeypatch):
+    assert _on_ddp(tmp_path, monkeypatch, DataLoader(Stream(range(3))))[0] == [[0], [2], [4]]
+
+
+class GathersManySizes(Double):
+    def on_predict_end(self):
+        import torch_xla.debug.metrics as counters
+
+        counts = []
+        for size in range(1, 5):
+            assert self.trainer.strategy._gather_objects("x" * size, "test") == ["x" * size] * world_size()
+            counts.append(counters.metric_data("CompileTime")[0])
+        note(self.trainer.default_root_dir, "compilations", counts[-1] - counts[0])
+
+
+@pytest.mark.stock("_gather_objects")
+@pytest.mark.tpu("2x1")
+def test_objects_of_new_sizes_compile_nothing(tmp_path):
+    tpu_trainer(tmp_path).predict(GathersManySizes(), numbers(world_size()), return_predictions=False)
+    assert set(notes(tmp_path, "compilations").values()) == {0}
 
 
 @pytest.mark.stock("returned None")

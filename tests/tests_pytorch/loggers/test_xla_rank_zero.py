@@ -1,10 +1,14 @@
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 from lightning.pytorch.strategies import XLAStrategy
+from lightning.pytorch.utilities.rank_zero import rank_zero_only
+from tests_pytorch.helpers.cpu_runtime import use_cpu_runtime
 from tests_pytorch.helpers.xla import Regression, read_rows, tpu_batches, tpu_trainer
 
 
@@ -48,3 +52,22 @@ def test_logs_are_single_when_rank_zero_starts_last(tmp_path):
     csv_dir, board_dir = _fit(tmp_path, late_parity=0)
     assert len(list(board_dir.glob("events.*"))) == 1, "doubled logs"
     assert [row["epoch"] for row in read_rows(csv_dir / "metrics.csv")] == ["0", "1", "2"]
+
+
+@pytest.mark.stock("ranks mixed up")
+def test_two_threads_keep_their_ranks(monkeypatch):
+    """Needs no TPU: each thread sets up a strategy, as on v2 and v3."""
+    use_cpu_runtime(monkeypatch, world_size=2)
+    monkeypatch.setattr(rank_zero_only, "rank", 0)
+    monkeypatch.setattr(XLAStrategy, "global_rank", None)
+    both_have_started = threading.Barrier(2)
+
+    def run(rank):
+        strategy = XLAStrategy(parallel_devices=[0, 1])
+        strategy.global_rank = rank
+        strategy.setup_distributed()
+        both_have_started.wait(30)
+        return rank_zero_only(lambda: "logged")(), f"{rank_zero_only.rank:02}"
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(run, range(2))) == [("logged", "00"), (None, "01")], "ranks mixed up"

@@ -13,7 +13,7 @@ from lightning.fabric.utilities.types import ReduceOp
 from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce
 from lightning.fabric.utilities.xla.loader import _device_loader
 from lightning.fabric.utilities.xla.objects import _broadcast_object, _named_barrier
-from lightning.fabric.utilities.xla.two_ranks.thread_rank import _require_several_devices, _set_rank
+from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_thread_rank, _shares_process
 from lightning_tpu.graft import Amend, original
 
 if TYPE_CHECKING:
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
     @override
     def setup_environment(self) -> None:
-        _require_several_devices(type(self).__name__, self.parallel_devices)
-        self._launched = True
-        _set_rank(self.global_rank)
-        super().setup_environment()
+        original(XLAFSDPStrategy.setup_environment)(self)
+        if _shares_process():
+            _set_thread_rank(self.global_rank)
+            self.barrier()  # the other thread may be just after the assignment above
 
     @override
     def process_dataloader(self, dataloader: DataLoader) -> "MpDeviceLoader":

@@ -9,7 +9,7 @@ class BasePredictionWriter(upstream.BasePredictionWriter, metaclass=Amend):
     Args:
         gather: Whether the writer runs on global rank 0 alone and sees what one device would: every sample once, in
             order, with tensors on the CPU. The strategy's collectives then act on a world of one. With ``False``, each
-            rank calls the writer with its own share. The default gathers on several XLA devices, and nowhere else.
+            rank calls the writer with its own share. The default gathers on several TPU cores, and nowhere else.
     """
 
     _gathers_predictions: Optional[bool] = None

@@ -1,17 +1,21 @@
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any, Optional
 
+from typing_extensions import override
+
 from lightning.pytorch.loops import evaluation_loop as upstream
-from lightning.pytorch.loops.exact_evaluation import _align_results, _step_context
+from lightning.pytorch.loops.exact_evaluation import _align_results, _all_ranks_have, _enter_uneven_step
 from lightning.pytorch.trainer.connectors.logger_connector.result import _OUT_DICT
 from lightning_tpu.graft import Amend, original
 
 
 class _EvaluationLoop(upstream._EvaluationLoop, metaclass=Amend):
+    _uneven_step: Optional[ExitStack] = None
+
     @property
     def _is_unpadded(self) -> bool:
-        return getattr(self.trainer.strategy, "_pad_eval", True) is False
+        return self.trainer.strategy._pad_eval is False
 
     def on_run_end(self) -> list[_OUT_DICT]:
         if self._is_unpadded:
@@ -35,9 +39,15 @@ class _EvaluationLoop(upstream._EvaluationLoop, metaclass=Amend):
     def _evaluation_step(
         self, batch: Any, batch_idx: int, dataloader_idx: int, dataloader_iter: Optional[Iterator]
     ) -> None:
-        context: Any = nullcontext()
         if self._is_unpadded and self._combined_loader is not None:
             self._finish_dataloaders(dataloader_idx)
-            context = _step_context(self._combined_loader.flattened[dataloader_idx], batch_idx)
-        with context:
-            original(_EvaluationLoop._evaluation_step)(self, batch, batch_idx, dataloader_idx, dataloader_iter)
+            if not _all_ranks_have(self._combined_loader.flattened[dataloader_idx], batch_idx):
+                self._uneven_step = _enter_uneven_step(self.trainer, batch_idx)
+        original(_EvaluationLoop._evaluation_step)(self, batch, batch_idx, dataloader_idx, dataloader_iter)
+
+    @override
+    def on_iteration_done(self) -> None:
+        if self._uneven_step is not None:
+            self._uneven_step.close()
+            self._uneven_step = None
+        super().on_iteration_done()

@@ -3,15 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import DistributedSampler
 
 import lightning.pytorch as pl
-from lightning.fabric.strategies.launchers.supervised.board import _without_collectives
-from lightning.fabric.utilities.xla.objects import _gather_objects
+from lightning.fabric.utilities.overriding import _overriding
 from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric
 
 
@@ -36,19 +35,25 @@ class _UnpaddedSampler:
         return len(self._sampler)
 
 
-def _step_context(dataloader: Any, batch_idx: int) -> AbstractContextManager:
-    """Turns a collective in a step that some ranks don't run into an error, where it would hang."""
+def _all_ranks_have(dataloader: Any, batch_idx: int) -> bool:
     batch_sampler = getattr(dataloader, "batch_sampler", None)
     sampler = getattr(dataloader if batch_sampler is None else batch_sampler, "sampler", None)
     if not isinstance(sampler, _UnpaddedSampler):
-        return nullcontext()
+        return True
     batches = sampler.fewest_rows / getattr(batch_sampler, "batch_size", 1)
-    if batch_idx < (math.floor(batches) if getattr(batch_sampler, "drop_last", False) else math.ceil(batches)):
-        return nullcontext()
-    return _without_collectives(
-        f"With `XLAStrategy(pad_eval=False)`, only some ranks have batch {batch_idx}. Move the call to the end of the"
-        " epoch, or use `pad_eval=True`."
+    return batch_idx < (math.floor(batches) if getattr(batch_sampler, "drop_last", False) else math.ceil(batches))
+
+
+def _enter_uneven_step(trainer: "pl.Trainer", batch_idx: int) -> ExitStack:
+    """Until the result is closed, logging does not sync, and a collective is an error where it would hang."""
+    reason = (
+        f"With `{type(trainer.strategy).__name__}(pad_eval=False)`, only some ranks have batch {batch_idx}. Move the"
+        " call to the end of the epoch, or use `pad_eval=True`."
     )
+    step = ExitStack()
+    step.enter_context(trainer.strategy._without_collectives(reason))
+    step.enter_context(_overriding(trainer._results, _is_uneven_step=True))
+    return step
 
 
 def _align_results(trainer: "pl.Trainer") -> None:
@@ -60,7 +65,7 @@ def _align_results(trainer: "pl.Trainer") -> None:
         for key, item in results.valid_items()
         if item.meta.sync.should or not item.is_tensor
     }
-    ranks = _gather_objects(own, "alignment of logged values") or []
+    ranks = trainer.strategy._gather_results(own)
     for key, (meta, is_tensor) in {key: entry for rank in ranks for key, entry in rank.items()}.items():
         item = results.pop(key, None)
         if key not in own:  # it starts from the value that changes no reduction

@@ -2,13 +2,14 @@
 
 import itertools
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Optional, Union
 
 from torch.utils.data import BatchSampler, DataLoader, SequentialSampler
 
 import lightning.pytorch as pl
 from lightning.fabric.utilities.data import sized_len
+from lightning.pytorch.callbacks import RichProgressBar, TQDMProgressBar
 from lightning.pytorch.trainer.states import RunningStage
 from lightning.pytorch.utilities.data import _update_dataloader
 
@@ -31,10 +32,14 @@ class _DealtBatches:
         return len(self._batches)
 
 
-def _deal_batches(
-    dataloader: DataLoader, trainer: "pl.Trainer", all_gather: Callable[[Any], Any]
-) -> tuple[DataLoader, bool]:
-    """Returns this rank's loader, and whether it was dealt: a batch sampler of the user's may shard by itself."""
+def _is_dealt(dataloader: Any) -> bool:
+    loader = getattr(dataloader, "_loader", dataloader)
+    batches = getattr(getattr(loader, "batch_sampler", None), "_batch_sampler", getattr(loader, "sampler", None))
+    return isinstance(batches, _DealtBatches)
+
+
+def _deal_batches(dataloader: DataLoader, trainer: "pl.Trainer") -> DataLoader:
+    """This rank's loader. A batch sampler of the user's is left alone if it shards by itself."""
     from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batches
 
     whole = _update_dataloader(dataloader, dataloader.sampler, mode=RunningStage.PREDICTING)
@@ -44,18 +49,26 @@ def _deal_batches(
     if is_custom or type(dataloader.sampler) is not SequentialSampler:
         # The order may be random, and then differ between the ranks
         batches = list(batches)
-        if is_custom and len(set(all_gather(_checksum(batches)))) > 1:
-            return whole, False
-        batches = all_gather(batches if trainer.is_global_zero else None)[0]
+        if is_custom and len(set(trainer.strategy._gather_objects(_checksum(batches), "comparison of batches"))) > 1:
+            return whole
+        batches = trainer.strategy._gather_objects(batches if trainer.is_global_zero else None, "order of batches")[0]
 
     length = sized_len(batches)
     total = float("inf") if length is None else length
     limit = _parse_num_batches(RunningStage.PREDICTING, total, trainer.limit_predict_batches)
     dealt = _DealtBatches(batches, trainer.global_rank, trainer.world_size, limit)
     if tracker is None:
-        return _update_dataloader(dataloader, dealt, mode=RunningStage.PREDICTING), True
+        return _update_dataloader(dataloader, dealt, mode=RunningStage.PREDICTING)
     tracker._batch_sampler = dealt
-    return whole, True
+    return whole
+
+
+def _fill_progress_bar(trainer: "pl.Trainer", batch_idx: int, dataloader_idx: int) -> None:
+    """Rank 0's bar counts all ranks' batches, and would stop at the last one that rank 0 runs."""
+    bar, total = trainer.progress_bar_callback, trainer.num_predict_batches[dataloader_idx]
+    for cls in (TQDMProgressBar, RichProgressBar):  # without the hook of a subclass, which may expect a batch
+        if isinstance(bar, cls) and trainer.is_global_zero and batch_idx + trainer.world_size >= total:
+            cls.on_predict_batch_end(bar, trainer, trainer.lightning_module, None, None, total - 1, dataloader_idx)  # type: ignore[arg-type]
 
 
 def _checksum(batches: list) -> int:

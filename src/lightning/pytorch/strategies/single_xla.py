@@ -7,6 +7,7 @@ import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
 from lightning.fabric.utilities.types import _DEVICE
 from lightning.fabric.utilities.xla.device import _name_device, _use_device
+from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
 from lightning.fabric.utilities.xla.module import _keep_parameters
 from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
 from lightning.pytorch.plugins.precision.xla import XLAPrecision
@@ -15,6 +16,8 @@ from lightning_tpu.graft import Amend, original
 
 
 class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend):
+    _graph_control = _XLAGraphControl()
+
     def __init__(
         self,
         device: _DEVICE,

@@ -5,7 +5,7 @@ from lightning_tpu.graft import original
 
 
 def _interrupt(trainer: "pl.Trainer", exception: BaseException) -> None:
-    if getattr(trainer.strategy.launcher, "_ran_exception_hooks", False) is True:  # in the XLA workers
+    if getattr(trainer.strategy.launcher, "_ran_exception_hooks", False) is True:
         trainer.state.status = TrainerStatus.INTERRUPTED
         return
 

@@ -5,7 +5,9 @@ from torch.optim import Optimizer
 from typing_extensions import override
 
 from lightning.fabric.strategies.launchers import xla as upstream
-from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
+from lightning.fabric.strategies.launchers.supervised.job import _Job
+from lightning.fabric.strategies.launchers.supervised.supervisor import _Supervisor
+from lightning.fabric.utilities.xla.backend import _XLABackend
 from lightning_tpu.graft import Amend
 
 
@@ -21,7 +23,6 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
     def launch(self, function: Callable, *args: Any, **kwargs: Any) -> Any:
         from lightning.fabric import Fabric
         from lightning.fabric.strategies import XLAFSDPStrategy
-        from lightning.fabric.strategies.launchers.supervised.supervisor import _Supervisor
 
         if self._strategy.num_processes == 1:
             return function(*args, **kwargs)
@@ -33,5 +34,5 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
         if not isinstance(self._strategy, XLAFSDPStrategy):  # where a rank holds only a shard
             stateful += [argument for argument in arguments if isinstance(argument, (Module, Optimizer))]
         loggers = [logger for fabric in fabrics for logger in fabric.loggers]
-        job = _XLAJob(function, args, kwargs, stateful, [self._strategy, *fabrics], loggers)
-        return _Supervisor(job, self._strategy.num_processes).run()
+        job = _Job(function, args, kwargs, stateful, [self._strategy, *fabrics], loggers)
+        return _Supervisor(job, _XLABackend(self._strategy.num_processes)).run()

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn import Module, SyncBatchNorm
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from lightning.fabric.strategies.launchers.supervised.board import _own_progress
 from lightning.fabric.utilities.xla.collectives import _all_gather, _lazy_collectives
 
 _synced: "weakref.WeakSet[Module]" = weakref.WeakSet()
@@ -33,8 +32,7 @@ def _patch_classes() -> None:
     def synced(forward: Any) -> Any:
         @functools.wraps(forward)
         def wrapper(layer: _BatchNorm, input: Tensor) -> Tensor:
-            is_synced = layer.training and layer in _synced and _own_progress() is not None
-            return _normalize(layer, input) if is_synced else forward(layer, input)
+            return _normalize(layer, input) if layer.training and layer in _synced else forward(layer, input)
 
         return wrapper
 

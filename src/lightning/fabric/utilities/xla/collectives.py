@@ -5,45 +5,38 @@ hang. So these functions start the graph before they return, which does not wait
 
 """
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, Optional, Union
 
 import torch
 from torch import Tensor
 
-from lightning.fabric.strategies.launchers.supervised.board import _tick
+from lightning.fabric.utilities.overriding import _overriding
+from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.types import ReduceOp
 from lightning.fabric.utilities.xla.objects import _gather_objects
 
 # Others go through the CPU, since a TPU may not reduce them, or not exactly
 _DEVICE_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int32)
-_thread = threading.local()
 
 
-@contextmanager
-def _lazy_collectives() -> Iterator[None]:
-    """Leaves collectives in the current graph. Call :func:`_start_collectives` before handing out their results."""
-    previous, _thread.lazy = getattr(_thread, "lazy", False), True
-    try:
-        yield
-    finally:
-        _thread.lazy = previous
+def _lazy_collectives() -> AbstractContextManager:
+    """Leaves collectives in the current graph, which must be started before one rank alone reads their results."""
+    return _overriding(_context, defers_collectives=True)
 
 
 def _start_collectives() -> None:
     """Costs nothing if the graph has been started since."""
-    if getattr(_thread, "pending", False):
+    if _context.has_pending_collectives:
         import torch_xla
 
-        _thread.pending = False
+        _context.has_pending_collectives = False
         torch_xla.sync()
 
 
 def _finish(result: Tensor, device: torch.device) -> Tensor:
-    _thread.pending = True
-    if device.type != "xla" or not getattr(_thread, "lazy", False):
+    _context.has_pending_collectives = True
+    if device.type != "xla" or not _context.defers_collectives:
         _start_collectives()
     return result.to(device)
 
@@ -62,7 +55,7 @@ def _all_reduce(value: Any, reduce_op: Optional[Union[ReduceOp, str]]) -> Tensor
         result = stacked.amin(0) if operation == "min" else stacked.amax(0) if operation == "max" else stacked.sum(0)
         return (result / len(stacked) if operation == "mean" else result).to(tensor.device)
 
-    _tick(f"all_reduce({operation})")
+    _context.on_collective(f"all_reduce({operation})")
     is_float = tensor.is_floating_point()
     operand = tensor if tensor.is_xla else tensor.to(torch_xla.device())
     result = xm.all_reduce("sum" if operation == "mean" else operation, operand.float() if is_float else operand)
@@ -84,7 +77,7 @@ def _all_gather(tensor: Tensor, sync_grads: bool) -> Tensor:
 
     if not isinstance(tensor, Tensor):
         raise NotImplementedError(f"`all_gather` on XLA is only implemented for tensors. Got {tensor!r}.")
-    _tick("all_gather")
+    _context.on_collective("all_gather")
     operand = tensor.to(torch_xla.device())
     if sync_grads and torch.is_grad_enabled() and tensor.requires_grad:
         with _lazy_collectives():  # it is part of a training step

@@ -19,6 +19,15 @@ def _is_runtime_running() -> bool:
     return native is not None and native._xla_runtime_is_initialized() is True
 
 
+def _is_replicated() -> bool:
+    """Whether this process runs one or more of several ranks."""
+    if not _is_runtime_running():
+        return False
+    import torch_xla.runtime as xr
+
+    return xr.world_size() > 1
+
+
 def _describe_first_use() -> str:
     """Says, as far as can be told, what has started the runtime."""
     if _first_use is not None:

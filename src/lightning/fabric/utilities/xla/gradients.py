@@ -1,16 +1,19 @@
 """Averages gradients over the XLA ranks when DDP would have, and not again unless they change."""
 
-import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
+from typing_extensions import override
 
-_thread = threading.local()
+from lightning.fabric.strategies.strategy import _BackwardSyncControl
+from lightning.fabric.utilities.overriding import _overriding
+from lightning.fabric.utilities.rank_context import _context
 
 
 def _with_gradients(optimizers: Iterable[Any]) -> list[Tensor]:
@@ -39,7 +42,7 @@ def _average_gradients(optimizers: Iterable[Any]) -> None:
 
 
 def _after_backward(optimizers: Iterable[Any]) -> None:
-    if not getattr(_thread, "accumulating", False):
+    if not _context.accumulates_gradients:
         _average_gradients(optimizers)
 
 
@@ -59,13 +62,14 @@ def _average_after_each_backward(optimizer: Any) -> None:
                 weight.register_post_accumulate_grad_hook(on_gradient)
 
 
-@contextmanager
-def _accumulating_gradients(enabled: bool = True) -> Iterator[None]:
-    previous, _thread.accumulating = getattr(_thread, "accumulating", False), enabled
-    try:
-        yield
-    finally:
-        _thread.accumulating = previous
+def _accumulating_gradients(enabled: bool = True) -> AbstractContextManager:
+    return _overriding(_context, accumulates_gradients=enabled)
+
+
+class _XLABackwardSyncControl(_BackwardSyncControl):
+    @override
+    def no_backward_sync(self, module: Module, enabled: bool) -> AbstractContextManager:
+        return _accumulating_gradients(enabled)
 
 
 @contextmanager

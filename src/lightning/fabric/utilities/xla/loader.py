@@ -7,7 +7,7 @@ from typing import Any, Optional
 
 import torch
 
-from lightning.fabric.strategies.launchers.supervised.board import _tick
+from lightning.fabric.utilities.rank_context import _context
 
 _FORWARDED = ("dataset", "sampler", "batch_sampler", "batch_size", "worker_init_fn")
 _NO_BATCH = object()  # stands for a batch that is `None`, which torch_xla would take for the end of the data
@@ -39,7 +39,7 @@ def _device_loader_class() -> type:
             pipeline = ParallelLoader(source, [self._device], **self._parallel_loader_kwargs)
             try:
                 for batch in pipeline.per_device_loader(self._device):
-                    _tick(batches=1)
+                    _context.on_batch("Fetched a batch")
                     yield None if batch is _NO_BATCH else batch
                 if source.error is not None:
                     raise source.error

@@ -8,8 +8,9 @@ import torch
 from lightning_utilities.core.imports import RequirementCache
 from torch import Tensor
 
-from lightning.fabric.strategies.launchers.supervised.board import _own_progress
 from lightning.fabric.utilities.apply_func import move_data_to_device
+from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.xla.device import _is_replicated
 from lightning.fabric.utilities.xla.objects import _gather_objects
 
 _lock = threading.Lock()
@@ -17,7 +18,8 @@ _lock = threading.Lock()
 
 def _sync_metrics_over_ranks() -> None:
     """Changes the ``Metric`` class in this worker process, which reaches metrics wherever they are kept."""
-    if _own_progress() is not None and RequirementCache("torchmetrics"):
+    if _is_replicated() and RequirementCache("torchmetrics"):
+        _context.syncs_metrics = True
         with _lock:
             _patch_metric_class()
 
@@ -38,7 +40,7 @@ def _patch_metric_class() -> None:
         distributed_available: Any = None,
     ) -> None:
         is_default = metric.distributed_available_fn in (None, module.jit_distributed_available)
-        if is_default and distributed_available is None and dist_sync_fn is None and _own_progress() is not None:
+        if is_default and distributed_available is None and dist_sync_fn is None and _context.syncs_metrics:
             dist_sync_fn, distributed_available = _gather_objects, lambda: True
         sync(metric, dist_sync_fn, process_group, should_sync, distributed_available)
 

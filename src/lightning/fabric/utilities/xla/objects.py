@@ -13,8 +13,8 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
-from lightning.fabric.strategies.launchers.supervised.board import _exchange_flag, _tick
-from lightning.fabric.utilities.tensor_pickler import _TensorPickler
+from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.tensor_pickler import _DevicePickler, _TensorPickler
 
 _HEADER = 8  # bytes that give a message's length
 _SMALL_BLOCK = 2**14
@@ -30,16 +30,13 @@ def _broadcast_object(obj: Any, src: int) -> Any:
 
     if not 0 <= src < xr.world_size():
         raise ValueError(f"Can't broadcast from `src={src}`: the ranks are 0 to {xr.world_size() - 1}.")
-    _tick(f"broadcast(src={src})")
+    name = f"broadcast(src={src})"
+    _context.on_collective(name)
     torch_xla.sync()  # the source alone reads its tensors, which may depend on a pending collective
-    # Time limits broadcast a decision on every step, which should cost no graph
-    flag = _exchange_flag(obj if isinstance(obj, bool) else None, src, xr.world_size())
-    if flag is not None:
-        return flag
-    message = _frame(obj, keep_device=True) if xr.global_ordinal() == src else b""
+    message = _frame(obj, _DevicePickler) if xr.global_ordinal() == src else b""
 
     def receive(start: int, size: int) -> bytes:
-        block = _run(lambda tensor: xm.all_reduce("sum", tensor), message[start : start + size], size)
+        block = _run(name, lambda tensor: xm.all_reduce("sum", tensor), message[start : start + size], size)
         return block.cpu().numpy().tobytes()
 
     head = receive(0, _SMALL_BLOCK)
@@ -54,12 +51,12 @@ def _gather_objects(obj: Any, name: str, receive: bool = True) -> Optional[list[
     import torch_xla.core.xla_model as xm
     import torch_xla.runtime as xr
 
-    _tick(name)
+    _context.on_collective(name)
     torch_xla.sync()
-    message = _frame(obj, keep_device=False)
+    message = _frame(obj, _TensorPickler)
 
     def exchange(start: int, size: int) -> Tensor:
-        return _run(xm.all_gather, message[start : start + size], size)
+        return _run(name, xm.all_gather, message[start : start + size], size)
 
     def split(blocks: Tensor) -> list[bytearray]:
         return [bytearray(row.data) for row in blocks.cpu().numpy().reshape(xr.world_size(), -1)]
@@ -73,10 +70,10 @@ def _gather_objects(obj: Any, name: str, receive: bool = True) -> Optional[list[
     return [pickle.loads(memoryview(data)[_HEADER:]) for data in messages] if receive else None  # noqa: S301
 
 
-def _frame(obj: Any, keep_device: bool) -> bytes:
+def _frame(obj: Any, pickler: type[_TensorPickler]) -> bytes:
     buffer = io.BytesIO()
     buffer.seek(_HEADER)
-    _TensorPickler(buffer, keep_device).dump(obj)
+    pickler(buffer, protocol=5).dump(obj)
     length = buffer.tell()
     buffer.seek(0)
     buffer.write(length.to_bytes(_HEADER, "little"))
@@ -97,13 +94,13 @@ def _further_blocks(length: int) -> Iterator[tuple[int, int]]:
     return ((start, size) for start in range(_SMALL_BLOCK, length, size))
 
 
-def _run(collective: Callable[[Tensor], Tensor], data: bytes, size: int) -> Tensor:
+def _run(name: str, collective: Callable[[Tensor], Tensor], data: bytes, size: int) -> Tensor:
     import torch_xla
 
     block = torch.frombuffer(bytearray(data.ljust(size, b"\0")), dtype=torch.int32)
     result = collective(block.to(torch_xla.device()))
     torch_xla.sync()
-    _tick()
+    _context.on_collective(name)
     return result
 
 

@@ -1,4 +1,4 @@
-"""Messages between the XLA workers and the main process."""
+"""Messages between the workers and the main process."""
 
 import pickle
 import socket

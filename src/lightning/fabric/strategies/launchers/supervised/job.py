@@ -1,4 +1,4 @@
-"""What every rank of an XLA launch runs, and what the main process gets back from it."""
+"""What every rank of a launch runs, and what the main process gets back from it."""
 
 import copy
 import logging
@@ -17,7 +17,7 @@ from lightning.fabric.utilities.rank_zero import rank_zero_warn
 log = logging.getLogger(__name__)
 
 
-class _XLAJob:
+class _Job:
     """A call, with the objects that it may change. It reaches the workers through ``fork``, and is never pickled.
 
     Args:
@@ -105,7 +105,7 @@ class _XLAJob:
         aliases = {id(new): indices[id(old)] for old, new in moved if id(new) not in indices}
         return _dumps((changes, state_dicts, extra, result, lost), known, aliases)
 
-    def restore(self, pickled: _Pickled, classes: Sequence[type]) -> None:
+    def restore(self, pickled: _Pickled, classes: Sequence[type], backend_name: str) -> None:
         """Unpacks in the main process what :meth:`collect` has packed."""
         changes, state_dicts, extra, result, lost = _loads(pickled, [*classes, *self.snapshot.objects])
         _apply_changes(changes)
@@ -113,7 +113,7 @@ class _XLAJob:
             root.load_state_dict(state)
         self.restore_extra_state(extra)
         self.restored = True
-        message = f"This could not be sent from the XLA workers to the main process: {'; '.join(lost)}."
+        message = f"This could not be sent from the {backend_name} workers to the main process: {'; '.join(lost)}."
         if not result:
             raise TypeError(f"{message} Return only objects that can be pickled.")
         if lost:

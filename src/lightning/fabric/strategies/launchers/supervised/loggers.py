@@ -1,4 +1,4 @@
-"""Makes loggers behave across an XLA launch as they do in one process."""
+"""Makes loggers behave across a launch as they do in one process."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ from torch.nn import Module
 from lightning.fabric.loggers.csv_logs import CSVLogger
 from lightning.fabric.loggers.tensorboard import TensorBoardLogger
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _pack_error, _unpack_error
-from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
+from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _loads, _Pickled, _trial_copy
 from lightning.fabric.strategies.launchers.supervised.snapshot import (
     _ATOMS,
@@ -24,7 +24,6 @@ from lightning.fabric.strategies.launchers.supervised.snapshot import (
     _Snapshot,
 )
 from lightning.fabric.utilities.rank_zero import rank_zero_only
-from lightning.fabric.utilities.xla.objects import _broadcast_object
 
 _WRITING_METHODS = ("log_metrics", "log_hyperparams", "log_graph", "after_save_checkpoint", "save", "finalize")
 _THREAD_SEARCH_DEPTH = 5
@@ -40,7 +39,7 @@ class _LaunchedLoggers:
 
     """
 
-    def __init__(self, job: _XLAJob, classes: Sequence[type]) -> None:
+    def __init__(self, job: _Job, classes: Sequence[type]) -> None:
         self._loggers = job.loggers
         self._classes = classes
         self._channel: Optional[_Channel] = None
@@ -67,7 +66,7 @@ class _LaunchedLoggers:
             self._redirect(cls, cls in _threaded_classes)
         self._snapshot.mark()
 
-    def enter_rank(self, channel: _Channel) -> None:
+    def enter_rank(self, channel: _Channel, broadcast: Callable[[Any], Any]) -> None:
         """Gives all ranks the version that rank 0 picks. Returns once every rank has called it."""
         versioned = [logger for logger in self._loggers if isinstance(logger, (CSVLogger, TensorBoardLogger))]
         versions = None
@@ -77,7 +76,7 @@ class _LaunchedLoggers:
                 self._in_main_process(_claim_version, logger) if id(logger) in self._remote else _claim_version(logger)
                 for logger in versioned
             ]
-        for logger, version in zip(versioned, _broadcast_object(versions, src=0)):
+        for logger, version in zip(versioned, broadcast(versions)):
             logger._version = version
 
     def flush(self, failed: bool) -> None:

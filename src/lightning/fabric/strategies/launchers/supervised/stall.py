@@ -1,4 +1,4 @@
-"""Notices when no rank of an XLA launch makes progress, and tells where each one is."""
+"""Notices when no rank of a launch makes progress, and tells where each one is."""
 
 import math
 import os
@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Optional
 
-from lightning.fabric.strategies.launchers.supervised.board import _ProgressBoard, _RankProgress
+from lightning.fabric.strategies.launchers.supervised.board import _RankProgress
+from lightning.fabric.strategies.launchers.supervised.launch import _Launch
 
-_TIMEOUT_VARIABLE = "PL_XLA_STALL_TIMEOUT"
 _REPORT_AFTER = 600  # seconds
 _FRAME = re.compile(r'  File "(.*)", line (\S+) in (.*)')
 _HOOK_CALLER = re.compile(r"_call_\w+_hooks?")
@@ -25,29 +25,29 @@ def _stack_signal() -> int:
     return signal.SIGRTMIN + 5
 
 
-def _stall_timeout() -> Optional[float]:
-    text = os.environ.get(_TIMEOUT_VARIABLE, "").strip()
+def _stall_timeout(variable: str) -> Optional[float]:
+    text = os.environ.get(variable, "").strip()
     if not text:
         return None
     with suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    raise ValueError(f"`{_TIMEOUT_VARIABLE}={text}` is not a positive number of seconds. Set it to one, or unset it.")
+    raise ValueError(f"`{variable}={text}` is not a positive number of seconds. Set it to one, or unset it.")
 
 
 class _StallWatch:
     """Runs in the main process.
 
     Args:
-        board: Where the ranks publish their progress.
-        stacks: The pipe to which the workers write their stacks.
+        launch: What to watch.
         timeout: The seconds without progress after which the job fails.
 
     """
 
-    def __init__(self, board: _ProgressBoard, stacks: int, timeout: Optional[float]) -> None:
-        self._board = board
-        self._stacks = stacks
+    def __init__(self, launch: _Launch, timeout: Optional[float]) -> None:
+        self._backend = launch.backend
+        self._board = launch.board
+        self._stacks = launch.stacks[0]
         self._timeout = timeout
         self._ticks = 0
         self._since = time.monotonic()
@@ -60,13 +60,15 @@ class _StallWatch:
             self._ticks, self._since, self._reported = ticks, time.monotonic(), False
         idle = time.monotonic() - self._since
         if self._timeout is not None and idle >= self._timeout:
-            raise TimeoutError(f"{self._report(idle, pids)}\nThe job was stopped, as `{_TIMEOUT_VARIABLE}` asks.")
+            raise TimeoutError(
+                f"{self._report(idle, pids)}\nThe job was stopped, as `{self._backend.stall_variable}` asks."
+            )
         if idle < _REPORT_AFTER or self._reported:
             return None
         self._reported = True
         return (
             f"{self._report(idle, pids)}\nThe job goes on, since a compilation can take this long. Set"
-            f" `{_TIMEOUT_VARIABLE}=<seconds>` to stop a stalled job."
+            f" `{self._backend.stall_variable}=<seconds>` to stop a stalled job."
         )
 
     def _report(self, idle: float, pids: Iterable[int]) -> str:
@@ -82,7 +84,8 @@ class _StallWatch:
         for pid in sorted(stacks.keys() - {progress.pid for progress in started}):
             frames = [frame for thread in stacks[pid].values() for frame in thread]
             sections.insert(0, f"Process {pid} has not started its ranks:\n{_format(frames)}")
-        return "\n\n".join([f"No XLA rank has made progress for {idle:.0f} s. The odd ones come first.", *sections])
+        heading = f"No {self._backend.name} rank has made progress for {idle:.0f} s. The odd ones come first."
+        return "\n\n".join([heading, *sections])
 
     def _read_stacks(self, pid: int) -> dict[int, list[tuple[str, ...]]]:
         """Each thread's frames, innermost first."""

@@ -1,4 +1,4 @@
-"""Runs a job on all XLA devices of this host, and watches over it from the main process."""
+"""Runs a job on all devices of this host, and watches over it from the main process."""
 
 import logging
 import math
@@ -9,16 +9,18 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from multiprocessing.connection import wait
-from typing import Any, Optional
+from typing import Any, NamedTuple, Optional
 
-from lightning.fabric.accelerators.xla import XLAAccelerator
+from lightning.fabric.strategies.launchers.supervised.backend import _Backend
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _unpack_error
-from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
+from lightning.fabric.strategies.launchers.supervised.job import _Job
+from lightning.fabric.strategies.launchers.supervised.launch import _Launch
 from lightning.fabric.strategies.launchers.supervised.pickling import _Pickled
+from lightning.fabric.strategies.launchers.supervised.processes import _describe_exit, _is_running
+from lightning.fabric.strategies.launchers.supervised.spawner import _POLL_INTERVAL, _spawn
 from lightning.fabric.strategies.launchers.supervised.stall import _stall_timeout, _StallWatch
-from lightning.fabric.strategies.launchers.supervised.worker import _POLL_INTERVAL, _Launch
-from lightning.fabric.utilities.xla.device import _describe_first_use
 
 log = logging.getLogger(__name__)
 
@@ -30,51 +32,66 @@ _TIME_TO_FIND_CAUSE = 0.3  # for news of a dead worker, which makes the other ra
 _TIME_TO_EXIT = 30
 
 
-class _Supervisor:
-    """``xmp.spawn`` waits for all ranks and holds no handles, so it runs in a process of its own that we can end."""
+class _Phase(Enum):
+    RUNNING = auto()
+    STOPPING = auto()  # a signal has come, and the ranks are on their way to the step at which they stop
+    CATCHING_UP = auto()  # something has failed, and rank 0 may still be logging its last step
+    FLUSHING = auto()  # rank 0 has been told to write its logs as they are
+    EXITING = auto()  # the state has come back, and the workers are ending by themselves
+    ENDED = auto()
 
-    def __init__(self, job: _XLAJob, num_ranks: int) -> None:
-        _check_runtime_is_free()
-        timeout = _stall_timeout()
+
+class _Failure(NamedTuple):
+    time: float
+    error: BaseException
+
+
+class _Supervisor:
+    """A backend's way to start workers may block and hold no handles, so it runs in a process that we can end."""
+
+    def __init__(self, job: _Job, backend: _Backend) -> None:
+        timeout = _stall_timeout(backend.stall_variable)
         self._job = job
-        self._launch = _Launch(job, max(num_ranks, XLAAccelerator.auto_device_count()))
+        self._name = backend.name
+        self._launch = _Launch(job, backend)
         self._board = self._launch.board
-        self._stall_watch = _StallWatch(self._board, self._launch.stacks[0], timeout)
-        self.spawner = multiprocessing.get_context("fork").Process(target=self._launch.spawn)
+        self._stall_watch = _StallWatch(self._launch, timeout)
+        self.spawner = multiprocessing.get_context("fork").Process(target=_spawn, args=(self._launch,))
         self._channels = list(self._launch.channels)
         self._workers: set[int] = set()
+        self._enter(_Phase.RUNNING)
         self._interrupts = 0
 
+        self._failures: list[_Failure] = []
+        self._awaited = {"loggers"}  # the messages that are worth waiting for after a failure
         self._outcome: Optional[str] = None  # of the rank that has sent its state
         self._state: Optional[_Pickled] = None
-        self._error: Optional[BaseException] = None
-        self._failed_at = math.inf
-        self._expects_state = False
-        self._expects_loggers = True
-        self._worker_died = False
-        self._rescuer: Optional[int] = None
-        self._stop_deadline = math.inf
+        self._rescuer: tuple[Optional[int], int] = (None, 0)  # the failed rank that sends its state, and its ticks
 
     def run(self) -> Any:
         """Returns rank 0's result, or raises the first error of any rank. No process is left either way."""
+        steps = {
+            _Phase.RUNNING: self._watch,
+            _Phase.STOPPING: self._watch,
+            _Phase.CATCHING_UP: self._wind_down,
+            _Phase.FLUSHING: self._wind_down,
+            _Phase.EXITING: self._wait_for_exit,
+        }
         try:
             with self._catch_signals():
                 self.spawner.start()
                 with suppress(OSError):  # it does the same, but may be killed before it has
                     os.setpgid(self._group, self._group)
-                self._watch()
-                if self._error is None:
-                    self._wait_for_exit()
-                else:
-                    self._wind_down()
+                while self._phase is not _Phase.ENDED:
+                    steps[self._phase]()
         finally:
             self._kill()
             self._launch.close()
         if self._state is not None:
             state, self._state = self._state, None
-            self._job.restore(state, self._launch.classes)
-        if self._error is not None:
-            raise self._error
+            self._job.restore(state, self._launch.classes, self._name)
+        if self._failures:
+            raise min(self._failures, key=lambda failure: failure.time).error
         if self._board.stop.signal:
             raise self._signal_error()
         return self._job.result
@@ -84,73 +101,78 @@ class _Supervisor:
         assert self.spawner.pid is not None
         return self.spawner.pid
 
+    def _enter(self, phase: _Phase, time_limit: float = math.inf) -> None:
+        self._phase, self._since = phase, time.monotonic()
+        self._deadline = self._since + time_limit
+
     def _watch(self) -> None:
-        while self._outcome is None and self._error is None:
-            self._poll()
-            if self._board.stop.signal and self._error is None and all(map(_is_running, self._workers)):
-                self._follow_stop_request()
-            try:
-                if report := self._stall_watch.check(self._workers):
-                    log.warning(report)
-            except TimeoutError as error:
-                self._fail(error)
+        self._poll()
+        try:
+            if report := self._stall_watch.check(self._workers):
+                log.warning(report)
+        except TimeoutError as error:
+            self._failures.append(_Failure(time.monotonic(), error))
+        if self._failures:
+            self._enter(_Phase.CATCHING_UP, _TIME_TO_CATCH_UP)
+        elif self._outcome is not None:
+            self._enter(_Phase.EXITING, _TIME_TO_CATCH_UP if self._board.stop.signal else _TIME_TO_EXIT)
+        elif self._board.stop.signal and all(map(_is_running, self._workers)):
+            self._follow_stop_request()
 
     def _follow_stop_request(self) -> None:
-        stop, now = self._board.stop, time.monotonic()
-        if not stop.position:
+        number, started = self._board.stop.signal, self._board.started
+        if self._phase is _Phase.RUNNING:
             self._board.settle_stop()
-            # When a worker dies, the process pool sends SIGTERM to the others, which must not pass for the cause
+            # When a worker dies, a process pool sends SIGTERM to the others, which must not pass for the cause
             can_stop = self._job.can_stop(self._board.ranks)
-            self._stop_deadline = now + (_TIME_TO_END_STEP[stop.signal] if can_stop else _TIME_TO_FIND_CAUSE)
+            self._enter(_Phase.STOPPING, _TIME_TO_END_STEP[number] if can_stop else _TIME_TO_FIND_CAUSE)
         # What the ranks do once they have stopped, such as saving a checkpoint, takes as long as it needs
-        saving = stop.signal == signal.SIGTERM and all(progress.stopping for progress in self._board.started)
-        if self._interrupts > 1 or (now >= self._stop_deadline and not (saving and self._board.started)):
-            self._fail(self._signal_error(), catch_up=False)
+        is_saving = number == signal.SIGTERM and started and all(progress.stopping for progress in started)
+        if self._interrupts > 1 or (time.monotonic() >= self._deadline and not is_saving):
+            self._failures.append(_Failure(time.monotonic(), self._signal_error()))
+            self._ask_for_logs()
 
     def _signal_error(self) -> BaseException:
         if self._board.stop.signal == signal.SIGINT:
             return KeyboardInterrupt()
         return self._job.termination_error() if self._outcome == "stopped" else SystemExit(128 + signal.SIGTERM)
 
-    def _fail(self, error: BaseException, catch_up: bool = True) -> None:
-        if self._error is None:
-            self._error = error
-            self._failed_at = time.monotonic() - (0 if catch_up else _TIME_TO_CATCH_UP)
+    def _ask_for_logs(self) -> None:
+        self._launch.flush_request[0].send()
+        self._enter(_Phase.FLUSHING, _TIME_TO_WIND_DOWN - _TIME_TO_CATCH_UP)
 
     def _wind_down(self) -> None:
         """Gives rank 0 time to write its logs, and a failed rank to send its state."""
-        deadline, rescuer_ticks, asked = self._failed_at + _TIME_TO_WIND_DOWN, None, False
-        while time.monotonic() < deadline and self._interrupts < 2:
-            elapsed = time.monotonic() - self._failed_at
-            has_rank_zero = any(
-                progress.rank == 0 and progress.pid in self._workers for progress in self._board.started
-            )
-            expects_loggers = self._expects_loggers and has_rank_zero
-            if (
-                elapsed > _TIME_TO_FIND_CAUSE
-                and not expects_loggers
-                and not (self._expects_state and not self._outcome)
-            ):
-                return
-            if expects_loggers and elapsed > _TIME_TO_CATCH_UP and not asked:
-                self._launch.flush_request[0].send()
-                asked = True
-            self._poll()
-            for progress in self._board.started:
-                if progress.rank == self._rescuer and progress.ticks != rescuer_ticks:
-                    rescuer_ticks = progress.ticks
-                    deadline = max(deadline, time.monotonic() + _TIME_TO_WIND_DOWN)
+        self._poll()
+        now, started = time.monotonic(), self._board.started
+        if not any(progress.rank == 0 and progress.pid in self._workers for progress in started):
+            self._awaited.discard("loggers")
+        if self._interrupts > 1 or (not self._awaited and now - self._since > _TIME_TO_FIND_CAUSE):
+            self._enter(_Phase.ENDED)
+        elif self._phase is _Phase.CATCHING_UP:
+            if now >= self._deadline:
+                self._ask_for_logs()
+        elif self._rescuer_has_progressed():
+            self._deadline = now + _TIME_TO_WIND_DOWN
+        elif now >= self._deadline:
+            self._enter(_Phase.ENDED)
+
+    def _rescuer_has_progressed(self) -> bool:
+        rank, ticks = self._rescuer
+        self._rescuer = (rank, sum(progress.ticks for progress in self._board.started if progress.rank == rank))
+        return self._rescuer[1] != ticks
 
     def _wait_for_exit(self) -> None:
-        deadline = time.monotonic() + (_TIME_TO_CATCH_UP if self._board.stop.signal else _TIME_TO_EXIT)
         interrupts = self._interrupts
-        while self.spawner.is_alive() and time.monotonic() < deadline and self._interrupts == interrupts:
+        while self.spawner.is_alive() and time.monotonic() < self._deadline and self._interrupts == interrupts:
             time.sleep(0.005)
         if self.spawner.is_alive() and not self._board.stop.signal:
             log.warning(
-                f"The XLA workers were still running {_TIME_TO_EXIT} s after the job had finished, and have been ended."
-                " Stop the threads that your hooks or loggers start, for example in `teardown` or `finalize`."
+                f"The {self._name} workers were still running {_TIME_TO_EXIT} s after the job had finished, and have"
+                " been ended. Stop the threads that your hooks or loggers start, for example in `teardown` or"
+                " `finalize`."
             )
+        self._enter(_Phase.ENDED)
 
     def _kill(self) -> None:
         if self.spawner.pid is None or self.spawner.exitcode == 0:
@@ -171,41 +193,43 @@ class _Supervisor:
                 kind, *fields = channel.receive()
             except OSError:  # its sender died in the middle of a message, which the spawner reports
                 self._channels.remove(channel)
-                self._expects_state = False
+                self._awaited.discard("state")
             else:
                 getattr(self, f"_on_{kind}")(channel, *fields)
         if exited and not ready and self._outcome is None:
             self._workers.clear()
-            self._fail(RuntimeError(f"The process that starts the XLA workers {_describe_exit(self.spawner.exitcode)}"))
+            message = f"The process that starts the {self._name} workers {_describe_exit(self.spawner.exitcode)}"
+            self._failures.append(_Failure(time.monotonic(), RuntimeError(message)))
 
     def _on_forked(self, _: _Channel, pid: int) -> None:
         self._workers.add(pid)
 
-    def _on_exited(self, _: _Channel, pid: int, status: int) -> None:
+    def _on_exited(self, _: _Channel, stamp: float, pid: int, status: int) -> None:
         self._workers.discard(pid)
-        if status == 0 and self._outcome is not None or self._worker_died:
+        ranks = [progress.rank for progress in self._board.started if progress.pid == pid]
+        if status == 0 and (self._outcome is not None or not ranks):  # if it could not start, the spawner says why
             return
-        ranks = [str(progress.rank) for progress in self._board.started if progress.pid == pid]
         who = " and ".join(f"rank {rank}" for rank in ranks) or "ranks that had not started"
-        error = RuntimeError(f"The XLA worker process of {who} {_describe_exit(status)}")
-        if time.monotonic() - self._failed_at < 1 or self._error is None:  # it is the cause of what the others raised
-            self._worker_died, self._error = True, None
-            self._fail(error)
+        error = RuntimeError(f"The {self._name} worker process of {who} {_describe_exit(status)}")
+        self._failures.append(_Failure(stamp, error))
 
-    def _on_failed(self, _: _Channel, rank: Optional[int], form: _Pickled, text: str) -> None:
-        self._expects_state |= rank is not None
-        self._fail(_unpack_error(form, text, self._launch.classes))
+    def _on_failed(self, _: _Channel, stamp: float, rank: Optional[int], form: _Pickled, text: str) -> None:
+        if rank is not None and self._outcome is None:
+            self._awaited.add("state")
+        self._failures.append(_Failure(stamp, _unpack_error(form, text, self._launch.classes)))
 
     def _on_rescuing(self, _: _Channel, rank: int) -> None:
-        self._rescuer = rank
+        self._rescuer = (rank, 0)
 
     def _on_state(self, _: _Channel, state: Optional[_Pickled], outcome: str) -> None:
+        self._awaited.discard("state")
         if self._outcome is None:
             self._state, self._outcome = state, outcome
 
     def _on_loggers(self, _: _Channel, state: _Pickled, is_last: bool) -> None:
         self._launch.loggers.restore(state)
-        self._expects_loggers &= not is_last
+        if is_last:
+            self._awaited.discard("loggers")
 
     def _on_call(self, channel: _Channel, call: _Pickled) -> None:
         reply = self._launch.loggers.serve(call)
@@ -234,30 +258,3 @@ class _Supervisor:
         finally:
             for caught, handler in handlers.items():
                 signal.signal(caught, handler)
-
-
-def _check_runtime_is_free() -> None:
-    import torch_xla
-
-    if torch_xla._XLAC._xla_runtime_is_initialized():
-        raise RuntimeError(
-            "Runtime is already initialized: this process holds the XLA devices, so it can't start workers on them."
-            f" {_describe_first_use()} Restart the process or the notebook's kernel, and use the devices only in"
-            " Lightning's hooks or the launched function. Or go on in this process with `devices=1`."
-        )
-
-
-def _describe_exit(status: Any) -> str:
-    if status >= 0:
-        return f"exited with status {status}."
-    hint = ""
-    if -status == signal.SIGKILL:
-        hint = " The system does that when it runs out of memory: each rank holds its own copy of the model and data."
-    name = next((known.name for known in signal.Signals if known == -status), f"signal {-status}")
-    return f"was killed by {name}.{hint}"
-
-
-def _is_running(pid: int) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/stat") as file:
-        return file.read().rpartition(")")[2].split()[0] != "Z"
-    return False

@@ -11,12 +11,12 @@ import os
 import random
 import threading
 import types
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from lightning.fabric.utilities.xla.two_ranks.thread_rank import _rank_local
+from lightning.fabric.utilities.rank_context import _context
 
 _drawing = threading.RLock()
 
@@ -27,10 +27,6 @@ class _Streams(NamedTuple):
     python: random.Random
 
 
-def _own_streams() -> Optional[_Streams]:
-    return getattr(_rank_local, "streams", None)
-
-
 def _separate_streams() -> None:
     """Call it on each rank but the first of a process, one at a time, while none of them draws a number."""
     python = random.Random()  # noqa: S311
@@ -38,7 +34,7 @@ def _separate_streams() -> None:
     generator = torch.Generator().manual_seed(torch.initial_seed())
     generator.set_state(torch.get_rng_state())
     _redirect_generators()
-    _rank_local.streams = _Streams(generator, copy.deepcopy(np.random.mtrand._rand), python)
+    _context.streams = _Streams(generator, copy.deepcopy(np.random.mtrand._rand), python)
 
 
 @functools.cache
@@ -74,7 +70,7 @@ def _draw(operator: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
     keys = keys & torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
     if keys.highestPriorityTypeId() != torch._C.DispatchKey.CPU:
         return operator.redispatch(keys, *args, **kwargs)
-    streams = _own_streams()
+    streams = _context.streams
     if streams is not None:
         given = next((item for item in (*args, *kwargs.values()) if isinstance(item, torch.Generator)), None)
         if given is None or given._cdata == torch.default_generator._cdata:
@@ -90,7 +86,7 @@ def _redirect_module(module: types.ModuleType, generator: Any, field: str) -> No
 
     class Redirected(types.ModuleType):
         def __getattribute__(self, name: str) -> Any:
-            streams = _own_streams() if name in names else None
+            streams = _context.streams if name in names else None
             return super().__getattribute__(name) if streams is None else getattr(getattr(streams, field), name)
 
     module.__class__ = Redirected
@@ -100,11 +96,11 @@ class _RedirectedRandom(random.Random):
     """For functions that were imported from ``random`` by name. All but ``random`` itself draw through these two."""
 
     def random(self) -> float:
-        streams = _own_streams()
+        streams = _context.streams
         return super().random() if streams is None else streams.python.random()
 
     def getrandbits(self, bits: int, /) -> int:
-        streams = _own_streams()
+        streams = _context.streams
         return super().getrandbits(bits) if streams is None else streams.python.getrandbits(bits)
 
 
@@ -112,14 +108,14 @@ class _RedirectedGenerator:
     """What ``torch.manual_seed``, ``torch.get_rng_state`` and the like act on."""
 
     def __getattr__(self, name: str) -> Any:
-        streams = _own_streams()
+        streams = _context.streams
         return getattr(torch.default_generator if streams is None else streams.torch, name)
 
 
 def _make_streams_global() -> None:
     """A data loader's worker process belongs to one rank alone."""
-    streams = _own_streams()
+    streams = _context.streams
     if streams is not None:
-        del _rank_local.streams
+        _context.streams = None
         torch.set_rng_state(streams.torch.get_state())
         np.random.set_state(streams.numpy.get_state())

@@ -1,4 +1,4 @@
-"""One stage of a Trainer as an XLA job, and how the Trainer's state returns to the main process."""
+"""One stage of a Trainer as a job, and how the Trainer's state returns to the main process."""
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
@@ -8,10 +8,9 @@ from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.loggers import CSVLogger
-from lightning.fabric.strategies.launchers.supervised.board import _RankProgress
-from lightning.fabric.strategies.launchers.supervised.job import _XLAJob
-from lightning.fabric.utilities.xla.objects import _broadcast_object
-from lightning.fabric.utilities.xla.pod import _is_pod
+from lightning.fabric.strategies.launchers.supervised.board import _RankProgress, _spans_hosts
+from lightning.fabric.strategies.launchers.supervised.job import _Job
+from lightning.fabric.utilities.rank_context import _context
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loops.loop import _Loop
 from lightning.pytorch.loops.progress import _BaseProgress
@@ -23,7 +22,7 @@ _METRICS = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
 _PLAIN = (type(None), int, float, str, Enum, _BaseProgress, TrainerState)
 
 
-class _TrainerJob(_XLAJob):
+class _TrainerJob(_Job):
     def __init__(self, trainer: "pl.Trainer", function: Callable, args: tuple, kwargs: dict[str, Any]) -> None:
         self._trainer = trainer
         candidates = (*args, *kwargs.values(), trainer.datamodule)
@@ -44,13 +43,13 @@ class _TrainerJob(_XLAJob):
     @override
     def run(self) -> None:
         super().run()
-        if _is_pod():  # the main process of every host should see what rank 0 has seen
+        if _spans_hosts():  # the main process of every host should see what rank 0 has seen
             trainer, connector = self._trainer, self._trainer._logger_connector
             monitors = [*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks]
             is_gathered = trainer.state.fn == TrainerFn.PREDICTING
             metrics = {name: getattr(connector, name) for name in _METRICS}
             own = (None if is_gathered else self.result, metrics, [monitor.state_dict() for monitor in monitors])
-            result, metrics, states = _broadcast_object(own, src=0)
+            result, metrics, states = _context.launch.backend.broadcast(own)
             self.result = self.result if is_gathered else result
             vars(connector).update(metrics)
             for monitor, state in zip(monitors, states):

@@ -1,0 +1,49 @@
+"""What a runtime provides so that the supervised launcher can run jobs on it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Optional
+
+from lightning.fabric.strategies.launchers.supervised.job import _Job
+
+
+class _Place(NamedTuple):
+    rank: int
+    local_rank: int
+    world_size: int
+
+
+class _Backend(ABC):
+    """Made in the main process, which must not start the runtime. All but :meth:`spawn` is called on every rank."""
+
+    name: str  # for messages
+    stall_variable: str  # the environment variable that holds the stall time-out
+    size: int  # the number of ranks on this host
+
+    @abstractmethod
+    def spawn(self, run_rank: Callable[[], None]) -> None:
+        """Forks workers through ``multiprocessing``, calls ``run_rank`` once for each rank, and waits for them."""
+
+    @abstractmethod
+    def place(self) -> _Place:
+        """Where the calling rank stands."""
+
+    @abstractmethod
+    def enter_rank(self, job: _Job) -> _Job:
+        """Prepares the calling rank, and returns the job for it to run: this one, or a copy."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Starts the work that is pending on this rank, for which others may be waiting."""
+
+    @abstractmethod
+    def barrier(self, name: str) -> None:
+        """Flushes, and waits for all ranks."""
+
+    @abstractmethod
+    def broadcast(self, obj: Any) -> Any:
+        """Rank 0's object."""
+
+    @abstractmethod
+    def gather(self, obj: Any, name: str, receive: bool = True) -> Optional[list[Any]]:
+        """Every rank's object in rank order, or ``None`` where ``receive`` is off."""

@@ -1,0 +1,46 @@
+"""All that the processes of one launch share."""
+
+import itertools
+import os
+import random
+
+from fsspec.asyn import AsyncFileSystem
+from lightning_utilities.core.inheritance import get_all_subclasses
+
+from lightning.fabric.strategies.launchers.supervised.backend import _Backend
+from lightning.fabric.strategies.launchers.supervised.board import _ProgressBoard
+from lightning.fabric.strategies.launchers.supervised.channel import _Channel
+from lightning.fabric.strategies.launchers.supervised.job import _Job
+from lightning.fabric.strategies.launchers.supervised.loggers import _LaunchedLoggers
+from lightning.fabric.strategies.launchers.supervised.pickling import _all_classes
+
+
+class _Launch:
+    """The main process makes it, and the others inherit it."""
+
+    def __init__(self, job: _Job, backend: _Backend) -> None:
+        self.job = job
+        self.backend = backend
+        self.world_size = 0  # known in the workers
+        self.classes = _all_classes()
+        self.loggers = _LaunchedLoggers(job, self.classes)
+        self.board = _ProgressBoard(backend.size)
+        # One for each local rank, and the last for the spawner
+        self.channels, self.worker_channels = zip(*(_Channel.pair() for _ in range(backend.size + 1)))
+        self.links_to_rank_zero = [_Channel.pair(silence_limit=None) for _ in range(backend.size)]  # by local rank
+        self.flush_request = _Channel.pair()
+        self.stacks = os.pipe()
+        self.rescue_token = os.pipe()  # holds one byte, for the first rank that fails
+        os.write(self.rescue_token[1], b"1")
+        os.set_blocking(self.rescue_token[0], False)
+        self.main_pid = os.getpid()
+        self.random_state = random.getstate()
+        self.filesystems = [fs for cls in get_all_subclasses(AsyncFileSystem) for fs in cls._cache.values()]
+
+    def close(self) -> None:
+        for channel in itertools.chain(
+            self.channels, self.worker_channels, self.flush_request, *self.links_to_rank_zero
+        ):
+            channel.close()
+        for descriptor in (*self.stacks, *self.rescue_token):
+            os.close(descriptor)

@@ -1,0 +1,32 @@
+"""Lets logging avoid needless work on a device that runs lazily, in graphs."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from torch import Tensor
+
+
+class _GraphControl:
+    """A strategy owns one. This base suits a device that runs each operation at once."""
+
+    def is_lazy(self, value: Any) -> bool:
+        """Whether ``value`` is a tensor that may cost a graph to read."""
+        return False
+
+    def identify(self, tensor: Tensor) -> int:
+        """The same for a lazy tensor and what is detached from it."""
+        return id(tensor)
+
+    def read(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Copies tensors to the CPU, in one transfer if the device can."""
+        return [tensor.cpu() for tensor in tensors]
+
+    def deferring_collectives(self) -> AbstractContextManager:
+        """Inside, reductions join the current graph. Call :meth:`start_collectives` before handing out results."""
+        return nullcontext()
+
+    def start_collectives(self) -> None:
+        """Starts the graph if it holds a collective, so that one rank may then read its result alone."""
+
+    def flush(self) -> None:
+        """Starts the graph."""

@@ -1,0 +1,40 @@
+"""The state of a rank, kept per thread because a process can run several ranks."""
+
+import logging
+import threading
+from collections.abc import Callable
+from typing import Any, Optional
+
+log = logging.getLogger(__name__)
+
+
+class _RankContext(threading.local):
+    # Set where the process runs several ranks
+    rank: Optional[int] = None
+    # The rank's own CPU generators, where another rank of the process has the global ones
+    streams: Any = None
+    # The other ranks of the process, and what this one has copied of their job
+    siblings: Any = None
+
+    # Told of each collective that the rank enters, which shows where it is when a job hangs
+    on_collective: Callable[[str], None] = log.debug
+    # Told of each batch that the rank fetches
+    on_batch: Callable[[str], None] = log.debug
+    # The supervised launch that the rank belongs to
+    launch: Any = None
+    # The rank's entry on that launch's board
+    progress: Any = None
+    # When the hosts next compare their signals, and when they last did
+    signal_schedule: tuple[int, Optional[int], float] = (0, None, 0.0)
+
+    # Whether metrics cover all ranks
+    syncs_metrics: bool = False
+    # Whether collectives are left in the current graph, instead of starting it
+    defers_collectives: bool = False
+    # Whether the current graph holds a collective
+    has_pending_collectives: bool = False
+    # Whether a backward leaves the gradients as they are on this rank
+    accumulates_gradients: bool = False
+
+
+_context = _RankContext()

@@ -1,0 +1,48 @@
+"""Reads from an XLA device, where every read waits for all the work that has been started."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from torch import Tensor
+from typing_extensions import override
+
+from lightning.fabric.utilities.graph_control import _GraphControl
+from lightning.fabric.utilities.xla.collectives import _lazy_collectives, _start_collectives
+
+
+class _XLAGraphControl(_GraphControl):
+    @override
+    def is_lazy(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and value.is_xla
+
+    @override
+    def identify(self, tensor: Tensor) -> int:
+        import torch_xla
+
+        return torch_xla._XLAC._xla_get_tensor_id(tensor)
+
+    @override
+    def read(self, tensors: list[Tensor]) -> list[Tensor]:
+        if not tensors:
+            return []
+        import torch_xla
+
+        # Reading a tensor that is still pending would compute it in a graph of its own, and again in the step's
+        torch_xla.sync()
+        return torch_xla._XLAC._xla_get_cpu_tensors([
+            tensor.detach() if tensor.requires_grad else tensor for tensor in tensors
+        ])
+
+    @override
+    def deferring_collectives(self) -> AbstractContextManager:
+        return _lazy_collectives()
+
+    @override
+    def start_collectives(self) -> None:
+        _start_collectives()
+
+    @override
+    def flush(self) -> None:
+        import torch_xla.core.xla_model as xm
+
+        xm.mark_step()

@@ -1,0 +1,13 @@
+from typing import Optional
+
+from lightning.pytorch.strategies.launchers import launcher as upstream
+from lightning_tpu.graft import Amend
+
+
+class _Launcher(upstream._Launcher, metaclass=Amend):
+    # Whether the workers of the last launch have run the `on_exception` hooks
+    _ran_exception_hooks = False
+
+    def _gatherer_class(self) -> Optional[type]:
+        """A gatherer of predictions that uses the launcher's own connections between the ranks, if it has any."""
+        return None

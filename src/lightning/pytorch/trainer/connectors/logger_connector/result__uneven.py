@@ -1,0 +1,19 @@
+from contextlib import nullcontext
+
+import torch
+
+from lightning.fabric.utilities.overriding import _overriding
+from lightning.pytorch.trainer.connectors.logger_connector import result as upstream
+from lightning.pytorch.trainer.connectors.logger_connector.result import _VALUE
+from lightning_tpu.graft import Amend, original
+
+
+class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
+    # In a step that only some ranks run, a value of the step is this rank's own
+    _is_uneven_step = False
+
+    @torch.compiler.disable
+    def update_metrics(self, key: str, value: _VALUE, batch_size: int) -> None:
+        sync = self[key].meta.sync
+        with _overriding(sync, _fn=sync.no_op) if self._is_uneven_step else nullcontext():
+            original(_ResultCollection.update_metrics)(self, key, value, batch_size)

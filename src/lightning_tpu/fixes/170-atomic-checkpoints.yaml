@@ -1,0 +1,17 @@
+title: Write XLA checkpoints atomically through fsspec, and remove them on the rank that wrote them
+loses: the previous checkpoint, when a save fails
+symptom: >-
+  A kill or a full disk during a save destroys the previous `last.ckpt`. With an fsspec URL as root, the first
+  checkpoint fails. Where global rank 0 is not local rank 0, `save_top_k` keeps every file. Tied weights are stored
+  twice.
+cause: "`torch.save` gets the path itself, each tensor is copied on its own, and local rank 0 does the removing."
+change: The file is replaced in one step, tied tensors are read once, and global rank 0 removes checkpoints.
+changelog:
+  fabric:
+    - Fixed `XLACheckpointIO` destroying the previous checkpoint in a failed save, and failing on fsspec URLs
+  pytorch:
+    - Fixed old checkpoints being removed by another XLA rank than the one that saved them
+edits:
+  fabric/plugins/io/xla.py: [XLACheckpointIO.save_checkpoint]
+  pytorch/strategies/xla.py: [XLAStrategy.remove_checkpoint]
+tests: [tests_fabric/plugins/io/test_xla.py, tests_pytorch/checkpointing/test_xla_checkpoints.py]

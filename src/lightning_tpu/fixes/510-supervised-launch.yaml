@@ -1,0 +1,43 @@
+title: Supervise XLA workers, and bring rank 0's state back whole
+issues: [18775, 20891, 20244]
+part_of: launcher
+fork_only: true
+loses: the Trainer's progress, callback state and logs of a failed run. An error on one rank can hang the job
+symptom: >-
+  A job in which one rank raises hangs. Ctrl-C stops nothing, and a killed parent leaves orphans. Two jobs can swap
+  weights. The Trainer's progress stays in the workers, so a second `fit` is refused. Kaggle's variables break the
+  launch.
+cause: >-
+  `xmp.spawn` waits on a process pool without handles, and only the weights return, through a file with a fixed name.
+change: >-
+  `xmp.spawn` runs in a process group that the main process watches, and `fork` carries the job. Errors, logger state
+  and what rank 0 has changed come back over sockets. Dead workers and stalls are reported. The workers also seed their
+  devices, give the second thread of a process random streams of its own, and drop Kaggle's preset variables.
+changelog:
+  fabric:
+    - Fixed hangs, orphaned processes and lost weights and logs in the XLA launcher
+  pytorch:
+    - Fixed hangs, orphaned processes and lost weights, logs and Trainer state in the XLA launcher
+behaviour:
+  - After a stage, the module, callbacks, DataModule and loggers in the main process are as rank 0 left them.
+  - A logger's writing methods run on rank 0 alone, with or without `@rank_zero_only`.
+  - Ranks keep their rank in `on_fit_end` and `teardown`, where all read 0.
+  - CPU tensors are no longer moved to shared memory, so each rank has its own.
+edits:
+  fabric/strategies/launchers/xla.py: [_XLALauncher.__doc__, _XLALauncher.launch]
+  fabric/strategies/xla__supervised.py: [XLAStrategy.setup_module_and_optimizers]
+  pytorch/strategies/launchers/xla__supervised.py: [_XLALauncher.__doc__, _XLALauncher._lost_state, _XLALauncher.launch]
+  pytorch/strategies/xla__supervised.py:
+    - XLAStrategy.save_checkpoint
+    - XLAStrategy.setup_optimizers
+    - XLAStrategy.teardown
+removes:
+  fabric/strategies/launchers/xla.py: [_XLALauncher._wrapping_function, _rank_teardown]
+  pytorch/strategies/launchers/xla.py: [_XLALauncher._wrapping_function, _XLALauncher._collect_rank_zero_results]
+tests:
+  - tests_fabric/strategies/launchers/test_xla.py
+  - tests_pytorch/loggers/test_xla_launch.py
+  - tests_pytorch/strategies/launchers/test_xla.py
+  - tests_pytorch/strategies/launchers/test_xla_failures.py
+  - tests_pytorch/strategies/launchers/test_xla_stalls.py
+  - tests_pytorch/strategies/launchers/test_xla_state.py
