@@ -2,7 +2,7 @@ title: Return all predictions from `Trainer.predict` on XLA
 issues: [7755]
 part_of: gather-predictions
 needs: [gather-writers]
-after: [gather-batches]
+after: [trained-weights, gather-batches]
 symptom: On several XLA devices, `Trainer.predict` returns `None`.
 cause: Each rank has only its own predictions, in a process that then ends.
 change: They are gathered, and come back with the other results.

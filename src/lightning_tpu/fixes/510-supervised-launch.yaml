@@ -2,6 +2,7 @@ title: Supervise XLA workers, and bring rank 0's state back whole
 issues: [18775, 20891, 20244]
 part_of: launcher
 fork_only: true
+after: [launch-by-fork]
 loses: the Trainer's progress, callback state and logs of a failed run. An error on one rank can hang the job
 symptom: >-
   A job in which one rank raises hangs. Ctrl-C stops nothing, and a killed parent leaves orphans. Two jobs can swap
@@ -33,7 +34,15 @@ edits:
     - XLAStrategy.teardown
 removes:
   fabric/strategies/launchers/xla.py: [_XLALauncher._wrapping_function, _rank_teardown]
-  pytorch/strategies/launchers/xla.py: [_XLALauncher._wrapping_function, _XLALauncher._collect_rank_zero_results]
+  pytorch/strategies/launchers/xla.py:
+    - _XLALauncher._wrapping_function
+    - _XLALauncher._collect_rank_zero_results
+    - _XLALauncher.get_extra_results
+    - _XLALauncher.update_main_process_results
+  tests_pytorch/strategies/launchers/test_xla_hand_over.py:
+    - test_copy_that_was_trained_comes_back
+    - test_stages_share_one_csv_file
+    - test_job_reaches_the_worker_unpickled
 tests:
   - tests_fabric/strategies/launchers/test_xla.py
   - tests_pytorch/loggers/test_xla_launch.py

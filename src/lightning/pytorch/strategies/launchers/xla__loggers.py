@@ -1,0 +1,26 @@
+from typing import Any
+
+from typing_extensions import override
+
+import lightning.pytorch as pl
+from lightning.fabric.loggers import CSVLogger
+from lightning.pytorch.strategies.launchers import xla as upstream
+from lightning_tpu.graft import Amend
+
+
+class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
+    @override
+    def get_extra_results(self, trainer: "pl.Trainer") -> dict[str, Any]:
+        # With its writer, a later stage adds to the same file instead of opening another folder
+        writers = {
+            index: {"_version": logger.version, "_experiment": logger._experiment}
+            for index, logger in enumerate(trainer.loggers)
+            if isinstance(logger, CSVLogger) and logger._experiment is not None
+        }
+        return {**super().get_extra_results(trainer), "csv_writers": writers}
+
+    @override
+    def update_main_process_results(self, trainer: "pl.Trainer", extra: dict[str, Any]) -> None:
+        super().update_main_process_results(trainer, extra)
+        for index, attributes in extra["csv_writers"].items():
+            vars(trainer.loggers[index]).update(attributes)

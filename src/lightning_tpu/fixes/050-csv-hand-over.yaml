@@ -1,0 +1,15 @@
+title: Continue a `CSVLogger`'s file after a stage on XLA
+part_of: launcher
+after: [trained-weights]
+symptom: >-
+  After `fit`, `logger.log_dir` names an empty folder. Each stage logs to a new one, or deletes the last one's rows.
+cause: Rank 0 picks the version and opens the writer, and the main process learns of neither.
+change: Both come back with the other results.
+changelog:
+  pytorch:
+    - Fixed `CSVLogger` moving to a new folder after each stage on XLA
+edits:
+  pytorch/strategies/launchers/xla__loggers.py:
+    - _XLALauncher.get_extra_results
+    - _XLALauncher.update_main_process_results
+tests: [tests_pytorch/strategies/launchers/test_xla_hand_over.py::test_stages_share_one_csv_file]
