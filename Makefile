@@ -20,6 +20,7 @@ test: lint
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	for room in .ci/rooms/*.toml; do $(BIN)/ruff check --quiet --config $$room src/lightning || exit 1; done
 	$(BIN)/mypy
 	@if command -v actionlint >/dev/null; then actionlint; else echo "actionlint is not installed: skipped"; fi
 
