@@ -65,12 +65,17 @@ class Fix:
     replaces_tests: list[str] = field(default_factory=list)
 
     @property
+    def released_name(self) -> str:
+        return self.part_of or self.name
+
+    @property
     def members(self) -> list[Member]:
         return list(_members(self.edits))
 
     @property
     def removed_members(self) -> list[Member]:
-        return list(_members(self.removes))
+        """Those of Lightning's source. ``removes`` may name tests too."""
+        return [member for member in _members(self.removes) if not member.package.startswith("tests_")]
 
 
 def _members(names_by_source: dict[str, list[str]]) -> Iterator[Member]:
@@ -101,3 +106,25 @@ def with_needs(names: Iterable[str]) -> list[Fix]:
         if fix.name in wanted:
             wanted.update(fix.needs, fix.after)
     return [fix for fix in all_fixes() if fix.name in wanted]
+
+
+def for_issue(number: int) -> list[Fix]:
+    """The fixes for upstream that together close one of Lightning's issues."""
+    fixes = [fix for fix in all_fixes() if number in fix.issues]
+    if not fixes:
+        known = ", ".join(f"#{issue}" for issue in sorted({issue for fix in all_fixes() for issue in fix.issues}))
+        raise ValueError(f"No fix closes #{number}. The fixes close: {known}.")
+    if all(fix.fork_only for fix in fixes):
+        names = " ".join(fix.name for fix in fixes)
+        raise ValueError(
+            f"#{number} has no pull request for upstream: only fork-only fixes close it. To export those to your fork,"
+            f" pass FIX='{names}'."
+        )
+    return [fix for fix in fixes if not fix.fork_only]
+
+
+@functools.cache
+def new_modules() -> frozenset[str]:
+    """The paths of our files that edit none of Lightning's."""
+    edits = {source for fix in all_fixes() for source in (*fix.edits, *fix.removes)}
+    return frozenset(path.relative_to(EDITS).as_posix() for path in EDITS.rglob("*.py")) - edits

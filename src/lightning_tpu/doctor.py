@@ -6,8 +6,10 @@ import platform
 from importlib import metadata
 
 from lightning_tpu import EMULATE_VARIABLE
+from lightning_tpu.catalog import all_fixes
 from lightning_tpu.emulator.environment import Settings, offline_variables
-from lightning_tpu.graft.apply import statuses
+from lightning_tpu.graft.apply import describe_skipped, statuses
+from lightning_tpu.table import print_table
 
 _PACKAGES = ("lightning-tpu", "lightning", "pytorch-lightning", "torch", "torch-xla", "libtpu")
 _ALL_IN_BFLOAT16 = "turns every float32 tensor into bfloat16, logged values too. Use `precision='bf16-true'`"
@@ -25,7 +27,7 @@ _TROUBLESOME_VARIABLES = {
 def doctor(check: bool) -> int:
     """Print the report. Returns 1 if something is wrong, or if ``check`` is set and the self-test fails."""
     versions = {name: _version(name) for name in _PACKAGES}
-    _print_table(("Package", "Version"), [("python", platform.python_version()), *versions.items()])
+    print_table(("Package", "Version"), [("python", platform.python_version()), *versions.items()])
 
     problems = []
     torch_release, xla_release = (".".join(versions[name].split(".")[:2]) for name in ("torch", "torch-xla"))
@@ -55,9 +57,13 @@ def doctor(check: bool) -> int:
     if os.environ.get("LIGHTNING_TPU") == "0":
         problems.append("LIGHTNING_TPU=0 has turned all fixes off. Unset it.")
     else:
-        _print_table(("Fix", "Status"), [(name, str(status)) for name, status in fixes.items()])
-        if not fixes or any(status.state == "skipped" for status in fixes.values()):
-            problems.append("Some fixes are off. Upgrade lightning-tpu, or install a Lightning that it supports.")
+        listed = [(fix.name, str(fixes[fix.name]), fix.part_of) for fix in all_fixes() if fixes]
+        print_table(("Fix", "Status", "Part of"), listed)
+        if skipped := describe_skipped(fixes) if fixes else ["all: they could not be applied."]:
+            listing = "".join(f"\n  {line}" for line in skipped)
+            problems.append(
+                f"Some fixes are off. Upgrade lightning-tpu, or install a Lightning that it supports.{listing}"
+            )
 
     if check and not chips:
         problems.append("There is no TPU to check. Try `lightning-tpu emulate v3-8 -- lightning-tpu doctor --check`.")
@@ -65,7 +71,7 @@ def doctor(check: bool) -> int:
         from lightning_tpu.self_test import run_checks
 
         rows, details = run_checks()
-        _print_table((f"Check{_emulation()}", "Result", "Seconds"), rows)
+        print_table((f"Check{_emulation()}", "Result", "Seconds"), rows)
         problems += details
     for problem in problems:
         print(f"Problem: {problem}")
@@ -82,10 +88,3 @@ def _version(package: str) -> str:
 def _emulation() -> str:
     """So that a pasted report is never taken for a result from hardware."""
     return f" (emulated {Settings.from_environment().topology.name})" if os.environ.get(EMULATE_VARIABLE) else ""
-
-
-def _print_table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    for row in (header, ["-" * width for width in widths], *rows):
-        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
-    print(flush=True)

@@ -11,7 +11,8 @@ from typing import Any
 
 from lightning_tpu import graft
 from lightning_tpu.catalog import Member, all_fixes
-from lightning_tpu.graft.loader import STANDALONE, UNIFIED, Spelling
+from lightning_tpu.graft.copies import replace_copies
+from lightning_tpu.graft.loader import STANDALONE, UNIFIED, Spelling, lightning_modules
 from lightning_tpu.graft.plan import Status, plan
 
 # distribution: (its spelling, the packages it uses, the packages it holds)
@@ -33,11 +34,20 @@ def apply_fixes(distribution: str) -> None:
         return  # some other package of that name
     try:
         statuses[distribution] = _apply(spelling, used, held)
-        skipped = [f"{name}: {status.reason}" for name, status in statuses[distribution].items() if status.reason]
+        skipped = describe_skipped(statuses[distribution])
     except Exception as error:
-        skipped = [f"all: {error!r}"]
+        skipped = [f"all: {error!r}. On a TPU, logs, weights and predictions may be lost."]
     if skipped:
         _warn_when_xla_is_used(spelling, held, skipped)
+
+
+def describe_skipped(result: dict[str, Status]) -> list[str]:
+    """A line for each fix that is off: why, and what may be lost without it."""
+    return [
+        f"{fix.name}: {result[fix.name].reason}." + (f" You may lose {fix.loses}." if fix.loses else "")
+        for fix in all_fixes()
+        if result[fix.name].state == "skipped"
+    ]
 
 
 def _apply(spelling: Spelling, used: tuple[str, ...], held: tuple[str, ...]) -> dict[str, Status]:
@@ -45,28 +55,30 @@ def _apply(spelling: Spelling, used: tuple[str, ...], held: tuple[str, ...]) -> 
         sys.meta_path.append(spelling)  # last, so that a module which upstream has wins
     folders = {package: Path(sys.modules[getattr(spelling, package)].__path__[0]) for package in used}
     result = plan(folders)
-
-    def active() -> list[Member]:
-        fixes = [fix for fix in all_fixes() if result[fix.name].state == "on"]
-        return [member for fix in fixes for member in fix.members if member.package in held]
+    if any(status.state != "on" for status in result.values()):
+        replace_copies(spelling, {package: folders[package] for package in held})
 
     edits, problems = {}, {}
-    for path in dict.fromkeys(member.source for member in active()):
+    sources = (member.source for status in result.values() for member in status.edits if member.package in held)
+    for source in dict.fromkeys(sources):
         try:
-            edits[path] = spelling.load_edit(path)
+            edits[source] = spelling.load_edit(source)
         except Exception as error:
-            problems[path] = f"{path} does not load: {error!r}"
+            problems[source] = f"{source} does not load: {error!r}"
     if problems:
         result = plan(folders, problems)
 
-    for member in active():
-        if not member.is_docstring:
-            _graft(member, edits[member.source], importlib.import_module(spelling.module_name(member.path)))
-    for fix in all_fixes():
-        for member in fix.removed_members if result[fix.name].state == "on" else ():
+    def module_of(member: Member) -> ModuleType:
+        return importlib.import_module(spelling.module_name(member.path))
+
+    for status in result.values():
+        for member in status.edits:
+            if member.package in held and not member.is_docstring:
+                _graft(member, edits[member.source], module_of(member))
+        for member in status.removals:
             owner, _, name = member.name.rpartition(".")
             if owner and member.package in held:  # a module's function stays for those who import it
-                delattr(getattr(importlib.import_module(spelling.module_name(member.path)), owner), name)
+                delattr(getattr(module_of(member), owner), name)
     return result
 
 
@@ -86,9 +98,9 @@ def _graft(member: Member, edit: ModuleType, upstream: ModuleType) -> None:
 
 
 def _rebind_imports(name: str, theirs: Any, ours: Any) -> None:
-    """Lightning's modules have imported the function by name already."""
-    for module_name, module in list(sys.modules.items()):
-        if module_name.partition(".")[0] in _DISTRIBUTIONS and vars(module).get(name) is theirs:
+    """Lightning's modules, and our edits, have imported the function by name already."""
+    for module in lightning_modules():
+        if vars(module).get(name) is theirs:
             setattr(module, name, ours)
 
 

@@ -10,6 +10,14 @@ from types import CodeType, ModuleType
 
 from lightning_tpu.catalog import EDITS
 
+_EDITS_PREFIX = "lightning_tpu.edits_of."
+
+
+def lightning_modules() -> list[ModuleType]:
+    """The loaded modules of Lightning, in any spelling, and those of our edits."""
+    prefixes = ("lightning.", "lightning_fabric.", "pytorch_lightning.", _EDITS_PREFIX)
+    return [module for name, module in list(sys.modules.items()) if f"{name}.".startswith(prefixes) and module]
+
 
 @dataclass(frozen=True)
 class Spelling:
@@ -24,7 +32,7 @@ class Spelling:
 
     def load_edit(self, path: str) -> ModuleType:
         """Run the edit of an existing upstream file, as a private module."""
-        spec = self._spec(f"lightning_tpu.edits_of.{self.module_name(path)}", EDITS / path)
+        spec = self._spec(_EDITS_PREFIX + self.module_name(path), EDITS / path)
         module = sys.modules[spec.name] = module_from_spec(spec)
         assert spec.loader is not None
         spec.loader.exec_module(module)
@@ -43,6 +51,8 @@ class Spelling:
     def _spec(self, name: str, file: Path) -> ModuleSpec:
         spec = spec_from_file_location(name, file, loader=_RespellingLoader(name, str(file), self))
         assert spec is not None
+        if spec.submodule_search_locations:
+            spec.submodule_search_locations = []  # or Python would load the package's modules without respelling them
         return spec
 
 
