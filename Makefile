@@ -11,8 +11,10 @@ TPU_EXTRA := $(if $(CHIPS),$(comma)tpu)
 # Without these, torch_xla asks the cloud's metadata server which TPU this is
 OFFLINE := PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v3-8
 PYTEST := timeout 3600 $(BIN)/python -m pytest $(ARGS)
+hash := \#
+SELECTION := $(addprefix --fix ,$(FIX)) $(addprefix --issue ,$(subst $(hash),,$(ISSUE)))
 
-.PHONY: test lint test-tpu test-stock demo chaos bench upstream test-upstream require-clone require-tpu
+.PHONY: test lint test-tpu test-stock demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
 
 test: lint
 	$(OFFLINE) $(PYTEST)
@@ -42,7 +44,10 @@ bench: $(VENV)/dev.installed
 	$(OFFLINE) timeout 7200 $(BIN)/python -m benchmarks $(ARGS)
 
 upstream: require-clone $(VENV)/upstream.installed
-	$(BIN)/lightning-tpu upstream "$(LIGHTNING)" --branch "$(BRANCH)" $(addprefix --fix ,$(FIX))
+	$(BIN)/lightning-tpu upstream "$(LIGHTNING)" --branch "$(BRANCH)" $(SELECTION)
+
+verify-upstream: require-clone $(VENV)/verify.installed
+	$(OFFLINE) timeout 7200 $(BIN)/lightning-tpu verify "$(LIGHTNING)" $(SELECTION) $(addprefix --topology ,$(EMULATE)) $(ARGS)
 
 test-upstream: require-clone $(VENV)/dev.installed
 	$(OFFLINE) timeout 7200 $(BIN)/lightning-tpu test-upstream "$(LIGHTNING)" --topology $(or $(EMULATE),v4-8)
@@ -56,7 +61,7 @@ require-tpu:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-# `dev` holds the other extras. PIN can add requirements, such as PIN='torch==2.8.* torch-xla==2.8.*'.
+# `dev` holds `demo` and `upstream`. PIN can add requirements, such as PIN='torch==2.8.* torch-xla==2.8.*'.
 $(VENV)/%.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*$(TPU_EXTRA)]' $(foreach pin,$(PIN),'$(pin)')
 	touch $@ $(if $(filter dev,$*),$(VENV)/demo.installed $(VENV)/upstream.installed)

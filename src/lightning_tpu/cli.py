@@ -42,9 +42,20 @@ def _parser() -> argparse.ArgumentParser:
     export = commands.add_parser("upstream", help="commit the fixes to a clone of Lightning")
     export.add_argument("clone", type=Path)
     export.add_argument("--fix", action="append", default=[], help="only this fix and what it needs")
+    export.add_argument(
+        "--issue", type=_issue, action="append", default=[], metavar="N", help="only what closes Lightning's issue N"
+    )
     export.add_argument("--branch", default="tpu-fixes")
     export.add_argument("--descriptions", type=Path, default=Path("build/upstream"), metavar="DIR")
     export.set_defaults(run=_export)
+
+    verify = commands.add_parser("verify", help="export each fix for upstream alone, and check and test it")
+    verify.add_argument("clone", type=Path)
+    verify.add_argument("--fix", action="append", default=[], help="only this fix")
+    verify.add_argument("--issue", type=_issue, action="append", default=[], metavar="N", help="only this series")
+    verify.add_argument("--topology", help="emulate this for every TPU test, in place of the test's own")
+    verify.add_argument("--no-tests", action="store_true", help="check only sizes, lint, unused code and patches")
+    verify.set_defaults(run=_verify)
 
     compare = commands.add_parser("test-upstream", help="run a clone's TPU tests, without and with the fixes")
     compare.add_argument("clone", type=Path)
@@ -66,13 +77,31 @@ def _doctor(options: argparse.Namespace) -> int:
     return doctor(options.check)
 
 
+def _issue(text: str) -> int:
+    if not text.removeprefix("#").isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not the number of an issue, such as 19035")
+    return int(text.removeprefix("#"))
+
+
+def _require(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if importlib.util.find_spec(name) is None]:
+        raise ValueError(f"This needs {' and '.join(missing)}. Install lightning-tpu with the extra `[{extra}]`.")
+
+
 def _export(options: argparse.Namespace) -> int:
-    if not all(map(importlib.util.find_spec, ("libcst", "ruff"))):
-        raise ValueError("An export needs libcst and ruff. Install lightning-tpu with the extra `[upstream]`.")
+    _require("upstream", "libcst", "ruff")
     from lightning_tpu.upstream.export import export
 
-    print(*export(options.clone, options.fix, options.branch, options.descriptions), sep="\n")
+    print(*export(options.clone, options.fix, options.branch, options.descriptions, options.issue), sep="\n")
     return 0
+
+
+def _verify(options: argparse.Namespace) -> int:
+    _require("verify", "libcst", "ruff", "pytest")
+    from lightning_tpu.upstream.verify import verify
+
+    topology = Topology.parse(options.topology) if options.topology else None
+    return verify(options.clone, options.fix, options.issue, topology, with_tests=not options.no_tests)
 
 
 def _compare(options: argparse.Namespace) -> int:

@@ -1,23 +1,18 @@
 """The user's clone. Commits are built in git's object store, so the work tree changes only once all of them exist."""
 
+import functools
 import os
+import re
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from lightning_tpu.upstream import ExportError
+from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 
-_LANDMARKS = ("src/lightning/fabric/fabric.py", "src/lightning/pytorch/trainer/trainer.py")
+from lightning_tpu.upstream import ExportError, require_lightning
 
-
-def require_lightning(folder: Path) -> None:
-    for landmark in _LANDMARKS:
-        if not (folder / landmark).is_file():
-            raise ExportError(
-                f"{folder} is not a clone of Lightning: it has no {landmark}. Pass the top folder of a clone of"
-                " https://github.com/Lightning-AI/pytorch-lightning."
-            )
+RUFF = str(find_ruff_bin())
+_EMPTY_TYPE_IMPORTS = re.compile(r"^if TYPE_CHECKING:\n+    pass\n", re.MULTILINE)
 
 
 class Clone:
@@ -30,8 +25,9 @@ class Clone:
         if changes := self.git("status", "--porcelain"):
             raise ExportError(f"{folder} has uncommitted changes. Commit or stash them first:\n{changes}")
         self._head = self.git("rev-parse", "HEAD").strip()
-        self._committed: dict[str, str] = {}
-        self._staged: dict[str, str] = {}
+        self._committed: dict[str, str | None] = {}
+        self._staged: dict[str, str | None] = {}
+        self._ruff = functools.cache(self._sort_and_format)
 
     def check_branch_is_free(self, branch: str) -> None:
         if not self._run(["git", "check-ref-format", "--branch", branch], check=False):
@@ -45,45 +41,64 @@ class Clone:
         return file.read_text(encoding="utf-8") if file.is_file() else None
 
     def read(self, path: str) -> str | None:
-        return {**self._committed, **self._staged}.get(path, self.base(path))
+        for files in (self._staged, self._committed):
+            if path in files:
+                return files[path]
+        return self.base(path)
 
-    def write(self, path: str, text: str) -> None:
+    def write(self, path: str, text: str | None) -> None:
+        """``None`` deletes the file."""
+        if text is not None and path.endswith(".py") and text != self.read(path):
+            text = self._tidy(path, text)
         if text != self.read(path):
             self._staged[path] = text
 
-    def commit(self, message: str) -> None:
+    def files_in(self, folder: str) -> list[str]:
+        on_disk = (path.relative_to(self.folder).as_posix() for path in (self.folder / folder).rglob("*.py"))
+        paths = {*on_disk, *self._committed, *self._staged}
+        return sorted(path for path in paths if path.startswith(f"{folder}/") and self.read(path) is not None)
+
+    def commit(self, message: str) -> int:
+        """Returns the number of lines that the commit adds to Python files under ``src``."""
         with tempfile.TemporaryDirectory() as scratch:
             index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
             self.git("read-tree", self._head, variables=index)
-            for path, text in self._staged.items():
-                content = self._tidy(path, text, scratch) if path.endswith(".py") else text
-                self._committed[path] = content
-                blob = self.git("hash-object", "-w", "--stdin", text=content).strip()
-                self.git("update-index", "--add", "--cacheinfo", f"100644,{blob},{path}", variables=index)
+            entries = [
+                f"0 {'0' * len(self._head)}\t{path}\n"
+                if text is None
+                else f"100644 {self.git('hash-object', '-w', '--stdin', text=text).strip()}\t{path}\n"
+                for path, text in self._staged.items()
+            ]
+            self.git("update-index", "--index-info", text="".join(entries), variables=index)
             tree = self.git("write-tree", "--missing-ok", variables=index).strip()
-        self._head = self.git("commit-tree", tree, "-p", self._head, text=message).strip()
+        parent, self._head = self._head, self.git("commit-tree", tree, "-p", self._head, text=message).strip()
+        self._committed.update(self._staged)
         self._staged = {}
+        counts = self.git("diff", "--numstat", "--no-renames", parent, self._head, "--", "src/*.py")
+        return sum(int(line.split()[0]) for line in counts.splitlines())
 
     def check_out(self, branch: str) -> None:
         self.git("checkout", "--quiet", "-b", branch, self._head)
 
-    def _tidy(self, path: str, text: str, scratch: str) -> str:
+    def _tidy(self, path: str, text: str) -> str:
         """Sorts imports and formats. What our ruff would change in upstream's own lines is changed back."""
         tidy, base = self._ruff(path, text), self.base(path)
         if base is None or (tidy_base := self._ruff(path, base)) == base:
             return tidy
-        files = [Path(scratch, name) for name in ("ours", "common", "theirs")]
-        for file, content in zip(files, (tidy, tidy_base, base), strict=True):
-            file.write_text(content, encoding="utf-8")
-        return self.git("merge-file", "--stdout", "--ours", *map(str, files))
+        with tempfile.TemporaryDirectory() as scratch:
+            files = [Path(scratch, name) for name in ("ours", "common", "theirs")]
+            for file, content in zip(files, (tidy, tidy_base, base), strict=True):
+                file.write_text(content, encoding="utf-8")
+            return self.git("merge-file", "--stdout", "--ours", *map(str, files))
 
-    def _ruff(self, path: str, text: str) -> str:
+    def _sort_and_format(self, path: str, text: str) -> str:
         # The new modules are not on disk yet, where ruff would look to tell Lightning's imports from others
         known = 'lint.isort.known-first-party=["lightning", "tests_fabric", "tests_pytorch"]'
         options = ["--no-cache", "--quiet", "--line-length=120", "--config", known, "--stdin-filename", path, "-"]
-        ruff = [sys.executable, "-m", "ruff"]
-        text = self._run([*ruff, "check", "--select=I,F401", "--fix-only", *options], text)
-        return self._run([*ruff, "format", *options], text)
+        text = self._run([RUFF, "check", "--select=I,F401", "--fix-only", *options], text)
+        if _EMPTY_TYPE_IMPORTS.search(text):
+            return self._ruff(path, _EMPTY_TYPE_IMPORTS.sub("", text))
+        return self._run([RUFF, "format", *options], text)
 
     def git(self, *arguments: str, text: str = "", variables: dict[str, str] | None = None) -> str:
         return self._run(["git", *arguments], text, variables)

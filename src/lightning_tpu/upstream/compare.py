@@ -1,17 +1,13 @@
 """Runs the TPU tests of a clone on the emulator, without and with the fixes."""
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from lightning_tpu.catalog import all_fixes
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
-from lightning_tpu.upstream import ExportError, forking_plugin
-from lightning_tpu.upstream.clone import require_lightning
+from lightning_tpu.upstream import ExportError, require_lightning
+from lightning_tpu.upstream.forking_plugin import SKIPPED, run_tests
 
 _LEFT_OUT = "test_xla_profiler.py"  # it opens a port on every interface
 
@@ -38,36 +34,24 @@ def compare(folder: Path, topology: Topology) -> int:
 
 
 def _word(problem: str | None) -> str:
-    return "passed" if problem is None else "skipped" if problem == "skipped" else "failed"
+    return "passed" if problem is None else "skipped" if problem == SKIPPED else "failed"
 
 
 def _outcomes(folder: Path, topology: Topology, switch: str) -> dict[str, str | None]:
     files = [path for path in sorted(folder.glob("tests/tests_*/**/test_*.py")) if path.name != _LEFT_OUT]
     files = [path for path in files if "tpu=True" in path.read_text(encoding="utf-8")]
+    variables = {**Settings(topology, end_with_parent=True).variables(), "LIGHTNING_TPU": switch}
+    variables |= {"PL_RUN_TPU_TESTS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+    entries: list[tuple[str, str | None]] = []
     with tempfile.TemporaryDirectory() as scratch:
-        results = Path(scratch, "results")
-        results.touch()
-        variables = {
-            **os.environ,
-            **Settings(topology, end_with_parent=True).variables(),
-            "LIGHTNING_TPU": switch,
-            "PL_RUN_TPU_TESTS": "1",
-            "PYTHONPATH": os.pathsep.join([str(folder / "src"), str(folder / "tests")]),
-            "PYTHONDONTWRITEBYTECODE": "1",
-            forking_plugin.RESULTS_VARIABLE: str(results),
-        }
         # Upstream selects its standalone tests, or the others, through a variable
         for package in ("tests_fabric", "tests_pytorch"):
             paths = [str(path) for path in files if path.is_relative_to(folder / "tests" / package)]
             for standalone in "01" if paths else "":
-                command = [sys.executable, "-m", "pytest", "-p", forking_plugin.__name__, "-p", "no:cacheprovider"]
-                command += ["-o", "addopts=", "-o", "filterwarnings=", "-q", *paths]
                 variables["PL_RUN_STANDALONE_TESTS"] = standalone
-                done = subprocess.run(command, cwd=scratch, env=variables, capture_output=True, text=True)
-                if done.returncode not in (0, 5) or "error" in done.stdout.rstrip().rpartition("\n")[2]:
-                    raise ExportError(f"pytest could not load the tests of {folder}:\n{done.stdout}{done.stderr}")
-        entries = [json.loads(line) for line in results.read_text().splitlines()]
+                arguments = ["-o", "addopts=", "-o", "filterwarnings=", *paths]
+                entries += run_tests(folder, arguments, Path(scratch), variables).items()
     if not entries:
         raise ExportError(f"{folder} has no test that is marked `RunIf(tpu=True)`.")
     # A test is skipped in the pass that is not its own
-    return dict(sorted(entries, key=lambda entry: (entry[0], entry[1] != "skipped")))
+    return dict(sorted(entries, key=lambda entry: (entry[0], entry[1] != SKIPPED)))

@@ -26,6 +26,7 @@ def edited_function(ours: cst.FunctionDef, theirs: cst.FunctionDef) -> cst.Funct
     """Our body around theirs. Their docstring stays unless we have one, and their signature unless ours differs."""
     their_body: list[Any] = list(theirs.body.body)
     docstring = [their_body.pop(0)] if is_docstring(their_body[0]) else []
+    their_body = [statement for statement in their_body if code_of(statement).strip() != "pass"]
     body = _inline(list(ours.body.body), theirs, their_body, is_last=True)
     if m.findall(ours.with_changes(body=cst.IndentedBlock(body)), m.Name("original")):
         raise ExportError(f"In `{ours.name.value}`, `original(...)(...)` must be a statement, a `return` or assigned.")
@@ -45,11 +46,16 @@ def _inline(statements: list[Any], theirs: cst.FunctionDef, their_body: list[Any
     for index, statement in enumerate(statements):
         ends_function = is_last and index == len(statements) - 1
         if m.matches(statement, _ORIGINAL_STATEMENT):
-            first, *rest = _expansion(statement.body[0], theirs, their_body, ends_function)
-            result += [first.with_changes(leading_lines=[*statement.leading_lines, *first.leading_lines]), *rest]
-        elif isinstance(statement, cst.If | cst.With | cst.Try):
+            expansion = _expansion(statement.body[0], theirs, their_body, ends_function)
+            lines = [line for item in (statement, *expansion[:1]) for line in item.leading_lines]
+            result += [*(first.with_changes(leading_lines=lines) for first in expansion[:1]), *expansion[1:]]
+        elif isinstance(statement, cst.If | cst.Else | cst.With | cst.Try):
             inner = _inline(list(statement.body.body), theirs, their_body, ends_function)
-            result.append(statement.with_changes(body=statement.body.with_changes(body=inner)))
+            statement = statement.with_changes(body=statement.body.with_changes(body=inner))
+            if isinstance(statement, cst.If) and statement.orelse:
+                (orelse,) = _inline([statement.orelse], theirs, their_body, ends_function)
+                statement = statement.with_changes(orelse=orelse)
+            result.append(statement)
         else:
             result.append(statement)
     return result
@@ -57,19 +63,21 @@ def _inline(statements: list[Any], theirs: cst.FunctionDef, their_body: list[Any
 
 def _expansion(call: Any, theirs: cst.FunctionDef, their_body: list[Any], ends_function: bool) -> list[Any]:
     name = theirs.name.value
-    parameters = [parameter.name.value for parameter in theirs.params.params]
+    parameters = [parameter.name.value for parameter in (*theirs.params.params, *theirs.params.kwonly_params)]
     if [code_of(argument.value) for argument in call.value.args if not argument.star] != parameters:
         raise ExportError(f"In `{name}`, pass `original(...)` exactly its own parameters: {', '.join(parameters)}.")
 
     block = cst.IndentedBlock(their_body)
     nested = [found for function in m.findall(block, m.FunctionDef()) for found in m.findall(function, m.Return())]
     returns = [found for found in m.findall(block, m.Return()) if not any(found is other for other in nested)]
-    ends_with_return = m.matches(their_body[-1], m.SimpleStatementLine([m.Return()]))
+    ends_with_return = bool(their_body) and m.matches(their_body[-1], m.SimpleStatementLine([m.Return()]))
     if isinstance(call, cst.Assign) and ends_with_return and len(returns) == 1:
         value = their_body[-1].body[0].value
         if code_of(value) == code_of(call.targets[0].target):
             return their_body[:-1]
         return [*their_body[:-1], their_body[-1].with_changes(body=[call.with_changes(value=value)])]
+    if isinstance(call, cst.Return) and ends_with_return:
+        return their_body
     if not isinstance(call, cst.Assign) and ends_function or isinstance(call, cst.Expr) and not returns:
         return their_body
     raise ExportError(

@@ -1,25 +1,28 @@
 """Puts definitions from one of our files into the file at the same path of the clone."""
 
-from collections.abc import Collection, Iterable
+import ast
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import libcst as cst
 import libcst.matchers as m
 
+from lightning_tpu.graft.fingerprint import fingerprint
 from lightning_tpu.upstream import ExportError
 from lightning_tpu.upstream.docstrings import merged_docstring
 from lightning_tpu.upstream.inline import edited_function, without_prefix
 from lightning_tpu.upstream.syntax import (
     Import,
+    code_of,
     defined_name,
     is_docstring,
     named,
-    nested_imports,
     top_level_imports,
     used_names,
 )
 
 _IMPORT_LINE = m.SimpleStatementLine([m.Import() | m.ImportFrom()])
+_AMENDED_CLASS = m.ClassDef(keywords=[m.Arg(m.Name("Amend"))])
 _TYPE_CHECKING_BLOCK = m.If(test=m.Name("TYPE_CHECKING"))
 
 
@@ -29,18 +32,18 @@ class Merge:
     Args:
         ours: The source of our file.
         theirs: The source of the clone's file as it stands.
-        base: The clone's file before the export, which has imports that an earlier commit may have removed.
+        stock_imports: Those of Lightning's own file, of which an earlier commit may have removed some.
         module: The name under which the file is imported.
 
     """
 
-    def __init__(self, ours: str, theirs: str, base: str, module: str) -> None:
-        self._ours = without_prefix(cst.parse_module(ours))
+    def __init__(self, ours: str, theirs: str, stock_imports: list[Import], module: str) -> None:
+        self._ours = without_prefix(cst.parse_module(ours)) if "upstream." in ours else cst.parse_module(ours)
         self._theirs = cst.parse_module(theirs)
         self._body: list[Any] = list(self._theirs.body)
         self._module = module
         self._own_imports = [found for found in top_level_imports(ours) if found.module != module]
-        self._base_imports = top_level_imports(base)
+        self._stock_imports = stock_imports
         self._added: list[Any] = []
 
     def amend(self, name: str) -> None:
@@ -64,8 +67,8 @@ class Merge:
         if not owner:
             self._body = [statement for statement in self._body if defined_name(statement) != member]
             return
-        (theirs,) = named(self._body, owner)
-        self._set_class_body(theirs, [item for item in theirs.body.body if defined_name(item) != member])
+        for theirs in named(self._body, owner):
+            self._set_class_body(theirs, [item for item in theirs.body.body if defined_name(item) != member])
 
     def add(self, names: Iterable[str], replace: Collection[str] = ()) -> None:
         """Add the top-level definitions that the clone lacks. Those in ``replace`` take the place of the clone's."""
@@ -82,14 +85,21 @@ class Merge:
             if not named(self._body, name):
                 self._body = self._place(self._body, self._ours.body, name)
 
-    def remove_orphans(self) -> None:
-        """Remove the helpers that only a replaced test used."""
+    def remove_orphans(self, may_go: Callable[[str], bool]) -> None:
+        """Remove the helpers that only replaced or removed code used."""
         used_before = used_names(self._theirs.body)
-        while orphans := (used_before - used_names(self._body)) & set(map(defined_name, self._body)):
+        while True:
+            unused = used_before - used_names(self._body)
+            if not (orphans := {name for name in unused if named(self._body, name) and may_go(name)}):
+                return
             self._body = [statement for statement in self._body if defined_name(statement) not in orphans]
 
-    def finish(self) -> tuple[str, list[Import]]:
-        """Add the helpers and imports that the new code uses. Returns the source, and what that code imports."""
+    def add_helpers(self, members: Collection[str] | None = None) -> None:
+        """Add the top-level definitions that the new code uses.
+
+        Given the names that fixes edit in this file, any other that is there already must be the same as ours.
+
+        """
         while True:
             names = used_names(self._added)
             defined = filter(None, map(defined_name, self._ours.body))
@@ -97,17 +107,24 @@ class Merge:
                 break
             self.add(missing)
 
-        present = {found.bound_name for found in top_level_imports(self._code())} | set(map(defined_name, self._body))
-        candidates = {found.bound_name: found for found in (*self._base_imports, *self._own_imports)}
+        for name in names if members is not None else ():
+            ours, theirs = named(self._ours.body, name), named(self._body, name)
+            is_helper = ours and theirs and name not in (members or ()) and not m.matches(ours[0], _AMENDED_CLASS)
+            if is_helper and _fingerprint(ours) != _fingerprint(theirs):
+                raise ExportError(f"{self._module} has another `{name}` already. Rename ours, or list it in `edits`.")
+
+    def finish(self) -> str:
+        """Add the imports that the new code uses, and return the source."""
+        names = used_names(self._added)
+        imports = "".join(code_of(item) for item in self._body if m.matches(item, _IMPORT_LINE | _TYPE_CHECKING_BLOCK))
+        present = {found.bound_name for found in top_level_imports(imports)} | set(map(defined_name, self._body))
+        candidates = {found.bound_name: found for found in (*self._stock_imports, *self._own_imports)}
         wanted = [found for name, found in candidates.items() if name in names]
         for found in wanted:
             if found.module.partition(".")[0] == "lightning_tpu":
                 raise ExportError(f"{self._module} would import `{found.bound_name}` from lightning_tpu.")
             if found.bound_name not in present:
                 self._add_import(found)
-        return self._code(), [*wanted, *nested_imports(self._added)]
-
-    def _code(self) -> str:
         return self._theirs.with_changes(body=self._body).code
 
     def _set_class_body(self, theirs: cst.ClassDef, body: list[Any]) -> None:
@@ -147,6 +164,10 @@ class Merge:
         ):
             position += 1
         self._body.insert(position, line)
+
+
+def _fingerprint(statements: list[Any]) -> str:
+    return fingerprint(ast.parse("".join(map(code_of, statements))).body)
 
 
 def _position_for(new: Any, body: list[Any], our_body: list[Any]) -> int:

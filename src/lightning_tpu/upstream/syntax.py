@@ -1,6 +1,8 @@
 """Questions about a module's top-level statements."""
 
 import ast
+import functools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -30,14 +32,26 @@ def is_docstring(statement: cst.CSTNode) -> bool:
 
 
 def used_names(statements: Sequence[cst.CSTNode]) -> set[str]:
-    """The names that the statements read, in quoted annotations too."""
+    return set().union(*map(_used_by, statements))
+
+
+@functools.lru_cache(maxsize=1024)
+def _used_by(statement: cst.CSTNode) -> set[str]:
+    return names_read(ast.parse(code_of(statement)))
+
+
+def names_read(tree: ast.AST) -> set[str]:
+    """The names that the code reads, in quoted annotations too."""
     names = set()
-    for node in ast.walk(ast.parse("".join(map(code_of, statements)))):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             names.add(node.id)
+        elif isinstance(node, ast.Global):
+            names.update(node.names)
         for annotation in filter(None, (getattr(node, "annotation", None), getattr(node, "returns", None))):
-            quoted = (part.value for part in ast.walk(annotation) if isinstance(part, ast.Constant))
-            names.update(text.partition(".")[0] for text in quoted if isinstance(text, str))
+            for part in ast.walk(annotation):
+                if isinstance(part, ast.Constant) and isinstance(part.value, str):
+                    names.update(re.findall(r"(?<![\w.])\w+", part.value))
     return names
 
 
@@ -68,9 +82,8 @@ def top_level_imports(source: str) -> list[Import]:
     return found
 
 
-def nested_imports(statements: Sequence[cst.CSTNode]) -> list[Import]:
-    nodes = ast.walk(ast.parse("".join(map(code_of, statements))))
-    return [found for node in nodes for found in _imports_of(node, False)]
+def imports_in(tree: ast.AST) -> list[Import]:
+    return [found for node in ast.walk(tree) for found in _imports_of(node, False)]
 
 
 def _imports_of(node: ast.AST, for_types: bool) -> Iterator[Import]:

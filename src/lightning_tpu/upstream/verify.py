@@ -1,0 +1,161 @@
+"""Checks each fix for upstream as its pull request would be checked: alone, in a scratch copy of a clone."""
+
+import importlib.util
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from lightning_tpu import EMULATE_VARIABLE
+from lightning_tpu.catalog import Fix, all_fixes, for_issue, named, with_needs
+from lightning_tpu.emulator.environment import offline_variables
+from lightning_tpu.emulator.topology import Topology
+from lightning_tpu.table import print_table
+from lightning_tpu.upstream import ExportError, review
+from lightning_tpu.upstream.clone import Clone
+from lightning_tpu.upstream.export import commit_fixes
+from lightning_tpu.upstream.forking_plugin import run_tests
+from lightning_tpu.upstream.our_tests import tests_of, topology_of
+
+# In source lines added
+COMMIT_LIMIT = 299
+REPORT_LIMITS = {19035: (100, 100), 18131: (150, 150), 11417: (400, 250)}  # for the whole series, and for one commit
+_EXTRAS = ("omegaconf", "hydra", "rich", "tensorboardX", "matplotlib", "pytest_timeout")
+
+
+class _Result(NamedTuple):
+    name: str
+    problems: list[str]
+    sizes: dict[str, int] = {}  # of the fix and of what it needs
+    cpu_tests: str = ""
+    tpu_tests: str = ""
+
+
+def verify(
+    folder: Path, names: list[str], issues: list[int], topology: Topology | None = None, with_tests: bool = True
+) -> int:
+    """Print the problems and a table. Returns 1 if there is a problem."""
+    fixes = _selected(names, issues)
+    original = Clone(folder)
+    if with_tests and (missing := [name for name in _EXTRAS if importlib.util.find_spec(name) is None]):
+        print(f"Note: Lightning's CI also has {', '.join(missing)}. `make verify-upstream` installs them.")
+    os.environ.pop(EMULATE_VARIABLE, None)  # each test gets a host of its own
+
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = _Scratch(original, Path(temporary).resolve() / "clone")
+        results = []
+        for fix in fixes:
+            results.append(scratch.check(fix, topology, with_tests))
+            print(f"{fix.name}: {_verdict(results[-1], with_tests)}", file=sys.stderr, flush=True)
+        closed = {
+            number for fix in fixes for number in REPORT_LIMITS.keys() & fix.issues if for_issue(number)[-1] == fix
+        }
+        reports = sorted({*issues, *closed}, reverse=True)
+        series = [scratch.check_series(number, results) for number in reports]
+
+    for result in results + series:
+        for problem in result.problems:
+            print(f"Problem: {result.name}: {problem}\n")
+    rows = [
+        (result.name, str(result.sizes.get(result.name, "")), str(sum(result.sizes.values()) or ""))
+        + (result.cpu_tests, result.tpu_tests, _verdict(result, with_tests))
+        for result in results + series
+    ]
+    print_table(("Fix", "Source lines", "With needs", "CPU tests", "TPU tests (emulated)", "Result"), rows)
+    return int(any(result.problems for result in results + series))
+
+
+def _selected(names: list[str], issues: list[int]) -> list[Fix]:
+    for name in names:
+        if all(fix.fork_only for fix in named([name])):
+            raise ExportError(f"{name} is for the fork only, so there is no pull request to verify.")
+    wanted = named(names) + with_needs(fix.name for number in issues for fix in for_issue(number))
+    return [fix for fix in all_fixes() if not fix.fork_only and (fix in wanted or not wanted)]
+
+
+def _verdict(result: _Result, with_tests: bool) -> str:
+    if result.problems:
+        return "FAILED"
+    if not result.sizes or not (result.name in result.sizes or result.name.startswith("#")):
+        return "already upstream"
+    return "passed" if with_tests else "passed, tests not run"
+
+
+class _Scratch:
+    def __init__(self, original: Clone, folder: Path) -> None:
+        self._folder = folder
+        self._base = original.git("rev-parse", "HEAD").strip()
+        identity = ["--config=user.name=verify", "--config=user.email=verify@example.invalid"]
+        original.git("clone", "--quiet", "--no-hardlinks", *identity, ".", str(folder))
+        (folder / ".git/info").mkdir(exist_ok=True)
+        (folder / ".git/info/exclude").write_text("__pycache__/\n")
+        self._git = Clone(folder).git
+
+    def check(self, fix: Fix, topology: Topology | None, with_tests: bool) -> _Result:
+        try:
+            clone = self._fresh()
+            sizes, notes = commit_fixes(clone, with_needs([fix.name]))
+            if fix.name not in sizes:
+                return _Result(fix.name, [])
+            clone.check_out(f"verify/{fix.name}")
+            problems = notes if (self._folder / "docs").is_dir() else []
+            if sizes[fix.name] > COMMIT_LIMIT:
+                problems.append(f"It adds {sizes[fix.name]} source lines, and may add {COMMIT_LIMIT}. Split it.")
+            problems += self._review()
+        except ExportError as error:
+            return _Result(fix.name, [str(error)])
+        if not with_tests:
+            return _Result(fix.name, problems, sizes)
+        failures, counts = self._test(fix, topology)
+        return _Result(fix.name, problems + failures, sizes, *counts)
+
+    def check_series(self, issue: int, results: list[_Result]) -> _Result:
+        fixes = with_needs(fix.name for fix in for_issue(issue))
+        names = [fix.name for fix in fixes]
+        try:
+            sizes = next((result.sizes for result in results if list(result.sizes) == names), None)
+            sizes = sizes or commit_fixes(self._fresh(), fixes).sizes
+        except ExportError as error:
+            return _Result(f"#{issue}", [str(error)])
+        problems = [f"{result.name} has failed." for result in results if result.name in names and result.problems]
+        if issue in REPORT_LIMITS:
+            in_all, each = REPORT_LIMITS[issue]
+            if sum(sizes.values()) > in_all or max(sizes.values(), default=0) > each:
+                problems.append(f"Its commits add {sizes} source lines. They may add {in_all}, and none over {each}.")
+        return _Result(f"#{issue}", problems, sizes)
+
+    def _fresh(self) -> Clone:
+        self._git("checkout", "--quiet", "--force", "--detach", self._base)
+        self._git("clean", "--quiet", "-fd")
+        return Clone(self._folder)
+
+    def _review(self) -> list[str]:
+        """What is wrong after the last commit, and was not before."""
+        head = self._git("rev-parse", "HEAD").strip()
+        changed = self._git("diff", "--name-only", "--no-renames", "HEAD^", "HEAD").splitlines()
+        self._git("checkout", "--quiet", "HEAD^")
+        before = review.findings(self._folder, changed)
+        self._git("checkout", "--quiet", head)
+        return list(review.findings(self._folder, changed) - before)
+
+    def _test(self, fix: Fix, topology: Topology | None) -> tuple[list[str], list[str]]:
+        """Returns the failures, and how many of the CPU and of the TPU tests have passed."""
+        tests = list(dict.fromkeys([*tests_of(fix), *fix.replaces_tests]))
+        if not tests:
+            return ["It has no test."], []
+        machines = {test: topology_of(test) and (topology or topology_of(test)) for test in tests}
+        variables = {**offline_variables(), "LIGHTNING_TPU": "0", "OMP_NUM_THREADS": "1"}
+        variables |= dict.fromkeys(("PL_RUN_TPU_TESTS", "PL_RUN_STANDALONE_TESTS"), "0")  # they would deselect tests
+        try:
+            outcomes = run_tests(self._folder, tests, self._folder / "tests", variables, machines)
+        except ExportError as error:
+            return [str(error)], []
+        functions = {name: name.partition("[")[0] for name in outcomes}
+        failures = [f"{test} was not collected." for test in tests if test not in functions.values()]
+        failures += [f"{name}:\n{problem}" for name, problem in outcomes.items() if problem]
+        counts = []
+        for on_tpu in (False, True):
+            passes = [outcomes[name] is None for name, test in functions.items() if bool(machines[test]) == on_tpu]
+            counts.append(f"{sum(passes)}/{len(passes)}" if passes else "none")
+        return failures, counts
