@@ -13,10 +13,12 @@ from lightning_tpu.graft.plan import plan
 from lightning_tpu.upstream import ExportError
 from lightning_tpu.upstream.export import export
 from lightning_tpu.upstream.inline import edited_function
+from lightning_tpu.upstream.review import unused_names
 from lightning_tpu.upstream.syntax import code_of
 from tests_tooling.commands import CLI, run
 
-RUN_IF = "import pytest\n\n\ndef RunIf(**_):\n    return pytest.mark.skipif(False, reason='')\n"
+RUN_IF = "import pytest\n\n\ndef RunIf(**needs):\n    return pytest.mark.skipif(False, reason='', **needs)\n"
+REPORTS = {19035: 100, 18131: 150, 11417: 400}
 OLD_TESTS = "def test_other():\n    assert [ 1 ]\n\n\nHELPER = 'old'\n\n\ndef test_teardown():\n    assert HELPER\n"
 
 
@@ -81,11 +83,28 @@ def test_every_fix_exports_and_the_reports_pass_on_the_exported_tree(clone, tmp_
 
 
 def _assert_no_unused_helper(clone):
+    assert unused_names(clone) <= _unused_in_stock(clone)
     sources = [path.read_text() for path in (clone / "src").rglob("*.py")]
     for name in git(clone, "diff", "--name-only", "--diff-filter=A", "master", "--", "src").split():
         for node in ast.parse((clone / name).read_text()).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 assert sum(len(re.findall(rf"\b{node.name}\b", text)) for text in sources if node.name in text) > 1
+
+
+def _unused_in_stock(clone):
+    git(clone, "checkout", "--quiet", "master")
+    names = unused_names(clone)
+    git(clone, "checkout", "--quiet", "-")
+    return names
+
+
+@pytest.mark.emulated
+@pytest.mark.time_limit(600)
+def test_the_three_reports_export_small_and_pass_their_tests_alone(clone):
+    output = run(CLI, "verify", clone, "--topology=2x2", *(f"--issue={number}" for number in REPORTS), timeout=580)
+    for number, limit in REPORTS.items():
+        (size,) = re.findall(rf"^\| #{number} +\| +\| (\d+) .*\| passed +\|$", output, re.MULTILINE)
+        assert int(size) <= limit
 
 
 def test_one_fix_brings_what_it_needs_and_is_skipped_the_second_time(clone, tmp_path):

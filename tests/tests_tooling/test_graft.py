@@ -1,6 +1,10 @@
 import ast
+import copy
+import functools
+import os
 import pickle
 import shutil
+import statistics
 import sys
 from collections import Counter
 from pathlib import Path
@@ -8,28 +12,39 @@ from pathlib import Path
 import pytest
 
 import lightning
-from lightning_tpu.catalog import EDITS, all_fixes
+from lightning_tpu.catalog import EDITS, FIXES, all_fixes, edited_path, for_issue, named, new_modules
+from lightning_tpu.graft import fingerprint
 from lightning_tpu.graft.apply import statuses
 from lightning_tpu.graft.plan import plan
-from tests_tooling.commands import ROOT, run, run_script
+from lightning_tpu.upstream import our_tests
+from lightning_tpu.upstream.changelog import HEADINGS
+from tests_tooling.commands import CLI, ROOT, run, run_script
 
 INSTALLED = Path(lightning.__file__).parent
+TESTS = ROOT / "tests"
+RELEASED = """
+no-metadata-query csv-durability rank-zero broadcast data-loading precision launcher loader-patches gather-predictions
+atomic-checkpoints preemption named-barriers collectives torchmetrics one-device module-state gradient-clipping
+exact-evaluation one-graph-per-step device-stats pod-checkpoints
+"""
 
 
 def test_every_fix_is_on():
     assert {str(status) for status in statuses["lightning"].values()} == {"on"}
 
 
-def test_each_amended_member_has_one_owner():
-    owners = Counter(str(member) for fix in all_fixes() for member in fix.members)
+def test_each_layer_has_one_owner():
+    owners = Counter(member for fix in all_fixes() for member in fix.members)
     written = []
     for path in EDITS.rglob("*.py"):
         for node in ast.parse(path.read_text()).body:
             if isinstance(node, ast.ClassDef) and any(word.arg == "metaclass" for word in node.keywords):
                 names = {_member_name(item) for item in node.body}
-                written += [f"{path.relative_to(EDITS).as_posix()}::{node.name}.{name}" for name in names]
+                written += [(path.relative_to(EDITS).as_posix(), f"{node.name}.{name}") for name in names]
     assert set(owners.values()) == {1}
-    assert sorted(written) == sorted(name for name in owners if "." in name.partition("::")[2])
+    assert sorted(written) == sorted(member for member in owners if "." in member.name)
+    assert all(len(set(map(str, fix.members))) == len(fix.members) for fix in all_fixes())
+    assert not [path for path in new_modules() if edited_path(path) != path or (INSTALLED / path).exists()]
 
 
 def _member_name(node):
@@ -38,18 +53,42 @@ def _member_name(node):
     return node.name if isinstance(node, ast.FunctionDef) else (getattr(node, "target", None) or node.targets[0]).id
 
 
-def test_fixes_are_in_order_documented_and_own_every_test():
+def test_fixes_are_in_order_with_those_for_the_fork_last():
     seen = set()
-    changelog, listing = ((ROOT / name).read_text() for name in ("CHANGELOG.md", "docs/fixes.md"))
-    for fix in all_fixes():
-        assert seen.issuperset(fix.needs), fix.name
-        assert f"`{fix.name}`" in listing
-        assert all(f"issues/{number})" in changelog for number in fix.issues), fix.name
+    for fix, file in zip(all_fixes(), sorted(FIXES.iterdir())):
+        assert fix.name not in seen
+        assert seen.issuperset(fix.needs + fix.after), fix.name
+        assert fix.fork_only == (int(file.name[:3]) >= 500), file.name
         seen.add(fix.name)
-    owned = {test.partition("::")[0] for fix in all_fixes() for test in fix.tests + fix.replaces_tests}
-    tests = ROOT / "tests"
-    written = [*tests.glob("tests_fabric/**/test_*.py"), *tests.glob("tests_pytorch/**/test_*.py")]
-    assert owned == {path.relative_to(tests).as_posix() for path in written}
+
+
+def test_released_names_still_select_fixes():
+    assert all(named([name]) for name in RELEASED.split())
+
+
+def test_fixes_are_documented():
+    changelog, listing = ((ROOT / name).read_text() for name in ("CHANGELOG.md", "docs/fixes.md"))
+    assert [fix.name for fix in all_fixes() if f"`{fix.name}`" not in listing] == []
+    for fix in all_fixes():
+        assert all(f"issues/{number})" in changelog for number in fix.issues), fix.name
+        assert all(line.split()[0] in HEADINGS for lines in fix.changelog.values() for line in lines), fix.name
+
+
+def test_every_test_has_one_owner_and_every_pull_request_a_regression_test():
+    owners = Counter(test for fix in all_fixes() for test in {*our_tests.tests_of(fix), *fix.replaces_tests})
+    files = [*TESTS.glob("tests_fabric/**/test_*.py"), *TESTS.glob("tests_pytorch/**/test_*.py")]
+    written = [
+        f"{path.relative_to(TESTS).as_posix()}::{name}"
+        for path in files
+        for name in our_tests.tests_in(path.read_text())
+    ]
+    assert owners == Counter(written)
+    for_upstream = [fix for fix in all_fixes() if not fix.fork_only]
+    assert [
+        fix.name
+        for fix in for_upstream
+        if not any("stock" in our_tests.markers_of(test) for test in our_tests.tests_of(fix))
+    ] == []
 
 
 def test_amended_classes_are_lightnings_own():
@@ -70,12 +109,83 @@ def _changed_copy(folder):
     return folder / "lightning"
 
 
+def _turned_off(result):
+    return {name for name, status in result.items() if status.state != "on"}
+
+
+def _with_dependants(names):
+    names = set(names)
+    for fix in all_fixes():
+        names |= {fix.name} if names.intersection(fix.needs) else set()
+    return names
+
+
 def test_changed_method_skips_its_fix_and_those_that_need_it(tmp_path):
-    copy = _changed_copy(tmp_path)
-    result = plan({package: copy / package for package in ("fabric", "pytorch")})
+    changed = _changed_copy(tmp_path)
+    result = plan({package: changed / package for package in ("fabric", "pytorch")})
     assert str(result["broadcast"]) == "skipped (Lightning has changed fabric/strategies/xla.py::XLAStrategy.broadcast)"
-    assert str(result["launcher"]) == "skipped (needs broadcast)"
+    assert _turned_off(result) == _with_dependants(["broadcast"])
+    assert all(result[name].reason.startswith("needs ") for name in _turned_off(result) - {"broadcast"})
     assert str(result["no-metadata-query"]) == str(result["precision"]) == "on"
+
+
+def test_changing_each_method_in_turn_turns_off_a_median_of_at_most_two_fixes(monkeypatch):
+    parse, definitions = functools.cache(fingerprint.parse), fingerprint.definitions
+    monkeypatch.setattr(fingerprint, "parse", parse)
+    edited, counts = {str(member) for fix in all_fixes() for member in fix.members}, {}
+    for key in fingerprint.known_fingerprints():
+        path, _, name = key.partition("::")
+        module = parse(INSTALLED / path)
+        changed = copy.deepcopy(definitions(module, name))
+        if isinstance(changed[0], ast.FunctionDef):
+            changed[0].body += ast.parse("print('new')").body
+        else:
+            changed[0].value = ast.Constant("new")
+
+        def with_the_change(*asked, target=(module, name), changed=changed):
+            return changed if asked == target else definitions(*asked)
+
+        monkeypatch.setattr(fingerprint, "definitions", with_the_change)
+        off = _turned_off(plan({package: INSTALLED / package for package in ("fabric", "pytorch")}))
+        assert off == _with_dependants(fix.name for fix in all_fixes() if key in map(str, fix.members)), key
+        if key in edited:
+            counts[key] = len(off)
+        if "csv_logs" in path:
+            essential = named(["launcher", "gather-predictions"]) + for_issue(18131) + for_issue(11417)
+            assert not off & {fix.name for fix in essential}, key
+    assert statistics.median(counts.values()) <= 2, counts
+
+
+CHANGED_LOGGER_SCRIPT = """
+import threading
+import torch
+import lightning as L
+from lightning.pytorch.demos.boring_classes import BoringModel
+
+model, logger = BoringModel(), L.pytorch.loggers.CSVLogger(".")
+before, logger.lock = model.layer.weight.clone(), threading.Lock()
+trainer = L.Trainer(accelerator="tpu", max_steps=2, log_every_n_steps=1, logger=logger, enable_progress_bar=False)
+trainer.fit(model)
+print("trained", not model.layer.weight.equal(before), "rows", len(torch.cat(trainer.predict(model))))
+"""
+
+
+@pytest.mark.emulated
+def test_launching_and_predicting_work_with_a_changed_csv_logger(tmp_path):
+    shutil.copytree(INSTALLED, tmp_path / "lightning")
+    file = tmp_path / "lightning/fabric/loggers/csv_logs.py"
+    module = fingerprint.parse(file)
+    for node in ast.walk(module):
+        if isinstance(node, ast.FunctionDef):
+            node.body.append(ast.Pass())
+    file.write_text(ast.unparse(module))
+    output = run_script(CHANGED_LOGGER_SCRIPT, "2x2")
+    assert "trained True rows 64" in output
+    (fix,) = named(["csv-durability"])
+    assert "csv-durability: Lightning has changed" in output
+    assert f"You may lose {fix.loses}." in output
+    doctor = run(CLI, "doctor", status=1, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
+    assert f"You may lose {fix.loses}." in doctor
 
 
 WARNINGS_SCRIPT = """

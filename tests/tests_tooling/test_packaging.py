@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lightning_tpu.catalog import EDITS
+from lightning_tpu.catalog import EDITS, FIXES
 from tests_tooling.commands import CLI, ROOT, run
 
 
@@ -31,7 +31,8 @@ def test_wheel_built_from_the_sdist_holds_the_edits_and_nothing_of_lightning(tmp
     (wheel,) = tmp_path.glob("*.whl")
     names = set(zipfile.ZipFile(wheel).namelist())
     assert names >= {f"lightning_tpu/edits/{path.relative_to(EDITS).as_posix()}" for path in EDITS.rglob("*.py")}
-    assert names >= {"lightning_tpu.pth", "lightning_tpu/fixes.yaml", "lightning_tpu/graft/fingerprints.json"}
+    assert names >= {"lightning_tpu.pth", "lightning_tpu/graft/fingerprints.json"}
+    assert names >= {f"lightning_tpu/fixes/{path.name}" for path in FIXES.iterdir()}
     assert all(name.startswith("lightning_tpu") for name in names)
 
 
