@@ -35,6 +35,8 @@ class _RankContext(threading.local):
     has_pending_collectives: bool = False
     # Whether a backward leaves the gradients as they are on this rank
     accumulates_gradients: bool = False
+    # During a backward, the gradient that has last left a checkpointed part of the model
+    last_gradient: Any = None
 
 
 _context = _RankContext()
