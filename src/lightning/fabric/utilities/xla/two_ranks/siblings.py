@@ -16,6 +16,7 @@ from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_thread_ran
 
 class _Siblings(NamedTuple):
     gate: threading.Barrier
+    has_copy: bool  # of the job
     copies: dict[int, Any]  # of the first rank's tensors, by their `id`
 
 
@@ -36,9 +37,9 @@ class _SharedProcess:
         with self._lock:
             self._ranks.append(rank)
             self._gate = self._gate or threading.Barrier(xr.addressable_device_count())
-        _context.siblings = _Siblings(self._gate, {})
         self._gate.wait()
-        if rank != min(self._ranks):
+        _context.siblings = _Siblings(self._gate, rank != min(self._ranks), {})
+        if _context.siblings.has_copy:
             with self._lock:
                 job = _copy_for_thread(job, job.loggers, _context.siblings.copies)
                 _separate_streams()
