@@ -1,0 +1,16 @@
+from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.trainer.connectors import accelerator_connector as upstream
+from lightning.pytorch.utilities.rank_zero import rank_zero_info
+from lightning_tpu.graft import Amend, original
+
+
+class _AcceleratorConnector(upstream._AcceleratorConnector, metaclass=Amend):
+    def _check_strategy_and_fallback(self) -> None:
+        flag = self._strategy_flag
+        is_ddp = type(flag) is DDPStrategy or (isinstance(flag, str) and flag.partition("_")[0] == "ddp")
+        if is_ddp and self.accelerator._replaces_ddp is True:
+            self._strategy_flag = self._choose_strategy()
+            rank_zero_info(
+                f"The DDP strategy runs as the `{type(self.accelerator).__name__}`'s own, without its options."
+            )
+        original(_AcceleratorConnector._check_strategy_and_fallback)(self)
