@@ -15,6 +15,8 @@ class _RankContext(threading.local):
     streams: Any = None
     # The other ranks of the process, and what this one has copied of their job
     siblings: Any = None
+    # The default group of `torch.distributed`, where it is not the one of the whole process
+    process_group: Any = None
 
     # Told of each collective that the rank enters, which shows where it is when a job hangs
     on_collective: Callable[[str], None] = log.debug
