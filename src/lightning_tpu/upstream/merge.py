@@ -17,6 +17,7 @@ from lightning_tpu.upstream.syntax import (
     defined_name,
     is_docstring,
     named,
+    names_used_at_import,
     top_level_imports,
     used_names,
 )
@@ -137,7 +138,8 @@ class Merge:
             raise ExportError(f"The list of fixes names `{name}`, which the edit of {self._module} does not define.")
         if not theirs:
             self._added += ours
-            position = _position_for(ours[0], body, list(our_body))
+            users = (index for index, statement in enumerate(body) if name in names_used_at_import(statement))
+            position = min([_position_for(ours[0], body, list(our_body)), *users])
             return [*body[:position], *ours, *body[position:]]
         edits = {
             id(old): edited_function(new, old)

@@ -39,8 +39,9 @@ def _names(source: str) -> tuple[set[str], set[str]]:
     mentioned: set[str] = set()
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Module | ast.ClassDef):
-            is_record = isinstance(node, ast.ClassDef) and re.search("Enum|Tuple", ast.unparse(ast.Tuple(node.bases)))
-            defined.update(() if is_record else filter(None, map(_definition, node.body)))
+            # A base class may use the public members, as `Pickler` does `reducer_override`
+            names = filter(None, map(_definition, node.body))
+            defined.update(name for name in names if name.startswith("_") or not getattr(node, "bases", None))
         elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             mentioned.add(node.id)
         elif isinstance(node, ast.Attribute):

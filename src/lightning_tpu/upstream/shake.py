@@ -17,7 +17,7 @@ class _Piece:
     Attributes:
         local: The names of its own module that it reads.
         imported: What it takes from other modules, as (module, name).
-        attributes: The attributes that it mentions, of whichever object.
+        attributes: What it mentions of named objects, as (object, attribute).
         owner: For an attribute of a ``threading.local``, the name of that class.
 
     """
@@ -26,7 +26,7 @@ class _Piece:
     lines: range
     local: frozenset[str]
     imported: frozenset[tuple[str, str]]
-    attributes: frozenset[str]
+    attributes: frozenset[tuple[str, str]]
     owner: str | None = None
 
 
@@ -37,17 +37,19 @@ def shake(modules: Mapping[str, str], users: Iterable[str]) -> dict[str, str]:
 
     """
     kept: set[_Piece] = set()
-    mentions: list[_Piece] = []  # the pieces that are in the clone, and may touch the attributes of a class of ours
+    mentions: set[tuple[str, str]] = set()  # the attributes that the clone's code mentions
     wanted: set[tuple[str, str]] = set()
     for source in users:
-        for piece in _pieces(source, split_classes=True) if modules.keys() & _imported_modules(source) else ():
-            if ours := {(module, name) for module, name in piece.imported if module in modules}:
-                wanted |= ours
-                mentions.append(piece)
+        if modules.keys() & _imported_modules(source):
+            for piece in _pieces(source):
+                wanted |= piece.imported
+                mentions |= piece.attributes
 
     def is_needed(module: str, piece: _Piece) -> bool:
         if piece.owner:
-            return (module, piece.owner) in wanted and any(piece.name in other.attributes for other in mentions)
+            instances = [other.name for other in _pieces(modules[module]) if piece.owner in other.local]
+            is_mentioned = any((name, piece.name) in mentions for name in (piece.owner, *instances))
+            return is_mentioned and (module, piece.owner) in wanted
         if piece.name:
             return (module, piece.name) in wanted
         # A statement that defines nothing goes with the definitions that it works on, or else with any
@@ -62,7 +64,7 @@ def shake(modules: Mapping[str, str], users: Iterable[str]) -> dict[str, str]:
     ]:
         for module, piece in found:
             kept.add(piece)
-            mentions.append(piece)
+            mentions |= piece.attributes
             wanted |= piece.imported | {(module, name) for name in piece.local & _defined(modules[module])}
 
     for module, name in sorted(wanted):
@@ -91,14 +93,11 @@ def _defined(source: str) -> frozenset[str]:
 
 
 @functools.cache
-def _pieces(source: str, split_classes: bool = False) -> list[_Piece]:
+def _pieces(source: str) -> list[_Piece]:
     imports = {found.bound_name: found for found in top_level_imports(source)}
     pieces = []
     for node, lines in _with_lines(ast.parse(source).body, start=0):
         if _is_preamble(node):
-            continue
-        if isinstance(node, ast.ClassDef) and split_classes:
-            pieces += [_piece(item, lines, imports) for item in (*node.body, *node.bases, *node.decorator_list)]
             continue
         if isinstance(node, ast.ClassDef) and any(ast.unparse(base) == "threading.local" for base in node.bases):
             for item, its_lines in list(_with_lines(node.body, start=node.lineno)):
@@ -124,15 +123,24 @@ def _is_preamble(node: ast.stmt) -> bool:
     )
 
 
-def _piece(node: ast.AST, lines: range, imports: dict[str, Import], owner: str | None = None) -> _Piece:
+def _piece(node: ast.stmt, lines: range, imports: dict[str, Import], owner: str | None = None) -> _Piece:
     local = names_read(node)
     bound = {name: imports[name] for name in local & imports.keys()}
     bound |= {found.bound_name: found for found in imports_in(node)}
     imported = {(found.module, found.name) for found in bound.values() if found.name}
-    attributes = [part for part in ast.walk(node) if isinstance(part, ast.Attribute)]
-    for part in attributes:
-        if found := bound.get(getattr(part.value, "id", "")):  # perhaps a module
-            imported.add((f"{found.module}.{found.name}".rstrip("."), part.attr))
-    name = defined_name(node) if isinstance(node, ast.stmt) else None
-    mentioned = frozenset(part.attr for part in attributes)
-    return _Piece(name, lines, frozenset(local), frozenset(imported), mentioned, owner)
+    name = defined_name(node)
+    attributes = {(name if base == "self" and name else base, attribute) for base, attribute in _mentions(node)}
+    for base, attribute in attributes:
+        if found := bound.get(base):  # perhaps a module
+            imported.add((f"{found.module}.{found.name}".rstrip("."), attribute))
+    return _Piece(name, lines, frozenset(local), frozenset(imported), frozenset(attributes), owner)
+
+
+def _mentions(node: ast.stmt) -> Iterator[tuple[str, str]]:
+    """Finds ``name.attribute``, ``function(name, "attribute")`` and ``function(name, attribute=...)``."""
+    for part in ast.walk(node):
+        if isinstance(part, ast.Attribute) and isinstance(part.value, ast.Name):
+            yield part.value.id, part.attr
+        elif isinstance(part, ast.Call) and part.args and isinstance(first := part.args[0], ast.Name):
+            words = [*(getattr(item, "value", None) for item in part.args), *(item.arg for item in part.keywords)]
+            yield from ((first.id, word) for word in words if isinstance(word, str))

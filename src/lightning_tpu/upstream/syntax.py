@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import libcst as cst
 import libcst.matchers as m
 
+_NO_BODY = cst.IndentedBlock([])
+
 
 def code_of(node: cst.CSTNode) -> str:
     return cst.Module([]).code_for_node(node)
@@ -38,6 +40,16 @@ def used_names(statements: Sequence[cst.CSTNode]) -> set[str]:
 @functools.lru_cache(maxsize=1024)
 def _used_by(statement: cst.CSTNode) -> set[str]:
     return names_read(ast.parse(code_of(statement)))
+
+
+@functools.lru_cache(maxsize=1024)
+def names_used_at_import(statement: cst.CSTNode) -> set[str]:
+    """Those that must be defined above the statement, such as its decorators."""
+    if isinstance(statement, cst.FunctionDef):
+        return _used_by(statement.with_changes(body=_NO_BODY))
+    if isinstance(statement, cst.ClassDef):
+        return _used_by(statement.with_changes(body=_NO_BODY)).union(*map(names_used_at_import, statement.body.body))
+    return _used_by(statement)
 
 
 def names_read(tree: ast.AST) -> set[str]:
