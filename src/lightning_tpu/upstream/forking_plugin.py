@@ -1,23 +1,25 @@
-"""Runs a clone's tests, each in a process of its own. This module is also the pytest plugin that does the forking."""
+"""Runs a clone's tests with pytest, each in a process of its own."""
 
+import functools
 import importlib
 import json
 import os
-import subprocess
+import signal
 import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from lightning_tpu import EMULATE_VARIABLE
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork
 from lightning_tpu.upstream import ExportError
 
 SKIPPED = "skipped"
-_JOB_VARIABLE = "LIGHTNING_TPU_TEST_JOB"
-_TIME_LIMIT = 120
+_TIME_LIMIT = 120  # seconds for one test
+_SESSION_TIME_LIMIT = 7200
 
 
 def run_tests(
@@ -29,57 +31,69 @@ def run_tests(
 ) -> dict[str, str | None]:
     """Returns each test's problem: ``None`` if it has passed, ``SKIPPED``, or the text of its failure.
 
+    pytest runs in a fork, which imports the clone's Lightning and reuses every library that is loaded already.
     ``machines`` gives a test, as ``file::name``, an emulated TPU of its own, or with ``None`` a machine that lacks
     torch_xla.
 
     """
+    assert "lightning" not in sys.modules
+
+    def session(scratch: str) -> str | None:
+        import pytest
+
+        with open(f"{scratch}/output", "w") as output:
+            os.dup2(output.fileno(), 1)
+            os.dup2(output.fileno(), 2)
+        sys.path[:0] = paths = [str(folder / "src"), str(folder / "tests")]
+        os.environ.update(variables, PYTHONPATH=os.pathsep.join(paths))
+        sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
+        os.chdir(cwd)
+        if EMULATE_VARIABLE in variables:
+            _emulate()
+        options = ["-p", "no:cacheprovider", "-q", "--color=no", f"--rootdir={folder}", f"--basetemp={scratch}/t"]
+        status = pytest.main([*options, "--tb=short", *arguments], [_Forking(Path(scratch, "results"), machines or {})])
+        return None if status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED) else f"Status: {status!r}"
+
     with tempfile.TemporaryDirectory() as scratch:
-        results = Path(scratch, "results")
-        results.touch()
-        hosts = {test: host and [host.name, host.permute_ranks] for test, host in (machines or {}).items()}
-        environment = {
-            **os.environ,
-            **variables,
-            "PYTHONPATH": os.pathsep.join(map(str, [folder / "src", folder / "tests", *_our_path()])),
-            _JOB_VARIABLE: json.dumps({"results": str(results), "machines": hosts}),
-        }
-        command = [sys.executable, "-m", "pytest", "-p", __name__, "-p", "no:cacheprovider", "-q", "--color=no"]
-        command += [f"--rootdir={folder}", f"--basetemp={scratch}/t", *arguments]
-        done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
-        if done.returncode not in (0, 5) or "error" in done.stdout.rstrip().rpartition("\n")[2]:
-            raise ExportError(f"pytest could not load the tests of {folder}:\n{done.stdout}{done.stderr}")
-        return dict(json.loads(line) for line in results.read_text().splitlines())
+        Path(scratch, "results").touch()
+        if problem := run_in_fork(functools.partial(session, scratch), _SESSION_TIME_LIMIT):
+            output = Path(scratch, "output").read_text()
+            raise ExportError(f"pytest could not load the tests of {folder}:\n{output}{problem}")
+        return dict(json.loads(line) for line in Path(scratch, "results").read_text().splitlines())
 
 
-def _our_path() -> list[str]:
-    """Where this package is, if it was found through ``PYTHONPATH``."""
-    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    return [os.path.abspath(entry) for entry in entries if entry and Path(entry, "lightning_tpu").is_dir()]
+class _Forking:
+    """The plugin that takes the place of pytest's loop."""
 
+    def __init__(self, results: Path, machines: Mapping[str, Topology | None]) -> None:
+        self._parent = os.getppid()
+        self._results = results
+        self._machines = machines
 
-def pytest_runtestloop(session: Any) -> bool:
-    from _pytest.runner import runtestprotocol
+    def pytest_runtestloop(self, session: Any) -> bool:
+        if any(self._machines.values()):
+            importlib.import_module("lightning_tpu.emulator.custom_call").entry_points()  # once, ahead of the forks
+        with self._results.open("a") as results:
+            for item in session.items:
+                if os.getppid() != self._parent:
+                    break
+                name = item.nodeid.removeprefix("tests/")
+                problem = run_in_fork(functools.partial(self._run, item, name.partition("[")[0]), _TIME_LIMIT)
+                print(json.dumps([name, problem]), file=results, flush=True)
+        return True
 
-    job = json.loads(os.environ[_JOB_VARIABLE])
-    if any(job["machines"].values()):
-        importlib.import_module("lightning_tpu.emulator.custom_call").entry_points()  # once, ahead of the forks
+    def _run(self, item: Any, function: str) -> str | None:
+        from _pytest.runner import runtestprotocol
 
-    def run(item: Any, name: str) -> str | None:
-        if (function := name.partition("[")[0]) in job["machines"]:
-            _become(job["machines"][function], item)
+        signal.alarm(_TIME_LIMIT + 10)  # for when this command is stopped, and nothing enforces the limit any more
+        if function in self._machines:
+            _become(self._machines[function], item)
         reports = runtestprotocol(item, log=False)
         failures = [report.longreprtext for report in reports if report.failed]
         return "\n".join(failures) or (SKIPPED if any(report.skipped for report in reports) else None)
 
-    with Path(job["results"]).open("a") as results:
-        for test in session.items:
-            name = test.nodeid.removeprefix("tests/")
-            problem = run_in_fork(lambda test=test, name=name: run(test, name), _TIME_LIMIT)  # type: ignore[misc]
-            print(json.dumps([name, problem]), file=results, flush=True)
-    return True
 
-
-def _become(machine: list[Any] | None, item: Any) -> None:
+def _become(machine: Topology | None, item: Any) -> None:
     """The tests were collected with torch_xla and without a TPU, and Lightning has remembered both."""
     accelerators = importlib.import_module("lightning.fabric.accelerators.xla")
     for method in (accelerators.XLAAccelerator.auto_device_count, accelerators.XLAAccelerator.is_available):
@@ -90,5 +104,9 @@ def _become(machine: list[Any] | None, item: Any) -> None:
         sys.modules.update(dict.fromkeys(["torch_xla", *loaded]))  # type: ignore[arg-type]
         return
     item.own_markers[:] = [mark for mark in item.own_markers if not (mark.name == "skipif" and mark.kwargs.get("tpu"))]
-    os.environ.update(Settings(Topology.parse(*machine)).variables())
+    os.environ.update(Settings(machine, end_with_parent=True).variables())
+    _emulate()
+
+
+def _emulate() -> None:
     importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()

@@ -1,8 +1,8 @@
 """Checks each fix for upstream as its pull request would be checked: alone, in a scratch copy of a clone."""
 
+import importlib
 import importlib.util
 import os
-import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -40,23 +40,24 @@ def verify(
     original = Clone(folder)
     if with_tests and (missing := [name for name in _EXTRAS if importlib.util.find_spec(name) is None]):
         print(f"Note: Lightning's CI also has {', '.join(missing)}. `make verify-upstream` installs them.")
-    os.environ.pop(EMULATE_VARIABLE, None)  # each test gets a host of its own
+    if with_tests:
+        _prepare_for_tests(preload=len(fixes) > 1)
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch = _Scratch(original, Path(temporary).resolve() / "clone")
         results = []
         for fix in fixes:
             results.append(scratch.check(fix, topology, with_tests))
-            print(f"{fix.name}: {_verdict(results[-1], with_tests)}", file=sys.stderr, flush=True)
+            _announce(results[-1], with_tests)
         closed = {
             number for fix in fixes for number in REPORT_LIMITS.keys() & fix.issues if for_issue(number)[-1] == fix
         }
         reports = sorted({*issues, *closed}, reverse=True)
         series = [scratch.check_series(number, results) for number in reports]
 
-    for result in results + series:
-        for problem in result.problems:
-            print(f"Problem: {result.name}: {problem}\n")
+    for result in series:
+        _announce(result, with_tests)
+    print()
     rows = [
         (result.name, str(result.sizes.get(result.name, "")), str(sum(result.sizes.values()) or ""))
         + (result.cpu_tests, result.tpu_tests, _verdict(result, with_tests))
@@ -66,12 +67,28 @@ def verify(
     return int(any(result.problems for result in results + series))
 
 
+def _prepare_for_tests(preload: bool) -> None:
+    """Importing these libraries takes longer than most fixes' tests, which run in forks of this process."""
+    if EMULATE_VARIABLE in os.environ:
+        raise ExportError("This emulates a host for each test by itself. Run it without `lightning-tpu emulate`.")
+    os.environ.update(offline_variables(), LIGHTNING_TPU="0", OMP_NUM_THREADS="1")
+    for name in ("torch._dynamo", "torchmetrics", "torch_xla") if preload else ():
+        if importlib.util.find_spec(name) is not None:
+            importlib.import_module(name)
+
+
 def _selected(names: list[str], issues: list[int]) -> list[Fix]:
     for name in names:
         if all(fix.fork_only for fix in named([name])):
             raise ExportError(f"{name} is for the fork only, so there is no pull request to verify.")
     wanted = named(names) + with_needs(fix.name for number in issues for fix in for_issue(number))
     return [fix for fix in all_fixes() if not fix.fork_only and (fix in wanted or not wanted)]
+
+
+def _announce(result: _Result, with_tests: bool) -> None:
+    print(f"{result.name}: {_verdict(result, with_tests)}", flush=True)
+    for problem in result.problems:
+        print(f"Problem: {result.name}: {problem}", flush=True)
 
 
 def _verdict(result: _Result, with_tests: bool) -> str:
@@ -145,8 +162,7 @@ class _Scratch:
         if not tests:
             return ["It has no test."], []
         machines = {test: topology_of(test) and (topology or topology_of(test)) for test in tests}
-        variables = {**offline_variables(), "LIGHTNING_TPU": "0", "OMP_NUM_THREADS": "1"}
-        variables |= dict.fromkeys(("PL_RUN_TPU_TESTS", "PL_RUN_STANDALONE_TESTS"), "0")  # they would deselect tests
+        variables = dict.fromkeys(("PL_RUN_TPU_TESTS", "PL_RUN_STANDALONE_TESTS"), "0")  # they would deselect tests
         try:
             outcomes = run_tests(self._folder, tests, self._folder / "tests", variables, machines)
         except ExportError as error:
