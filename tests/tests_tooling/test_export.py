@@ -114,8 +114,8 @@ def test_one_fix_brings_what_it_needs_and_is_skipped_the_second_time(clone, tmp_
     assert 1 < len(titles) < len(all_fixes())
     _assert_no_unused_helper(clone)
 
-    report = export(clone, ["launcher", "collectives"], "second", tmp_path / "descriptions")
-    assert {"skipped launcher: it is there already", "exported collectives"} <= set(report)
+    report = export(clone, ["broadcast", "collectives"], "second", tmp_path / "descriptions")
+    assert {"skipped broadcast: it is there already", "exported collectives"} <= set(report)
     assert len(git(clone, "log", "--oneline", "first..").splitlines()) == 1
     assert "no branch was made" in export(clone, ["collectives"], "third", tmp_path / "descriptions")[-1]
 

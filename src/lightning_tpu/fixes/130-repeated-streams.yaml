@@ -1,5 +1,4 @@
 title: Gather one copy of an iterable that every rank reads whole
-issues: [11417]
 part_of: gather-predictions
 needs: [gather-writers]
 after: [deal-batches]

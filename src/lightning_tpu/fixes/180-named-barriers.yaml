@@ -1,4 +1,5 @@
 title: Report XLA ranks that wait at different barriers
+after: [broadcast]
 symptom: Ranks that reach different barriers pass them together, and hang or go wrong somewhere later.
 cause: torch_xla only logs a barrier's name.
 change: A barrier gathers the names, and raises an error that lists them if they differ.

@@ -1,4 +1,5 @@
 title: Make `all_gather` and reductions on XLA behave as they do with DDP
+after: [broadcast]
 symptom: >-
   `all_gather` concatenates where its docstring promises a new dimension, loses the other ranks' gradients, and hangs if
   one rank alone reads the result. `min` and `max` raise `ValueError`. Each reduction takes four graphs.

@@ -1,6 +1,7 @@
 title: Resume on a TPU pod whose hosts have a disk each
 issues: [3058]
 loses: a pod's progress, since hosts without the checkpoint can't resume
+after: [broadcast]
 symptom: Only the host of global rank 0 has the checkpoints, so the others fail to load them, or load none.
 cause: Every rank resolves `ckpt_path` and reads the file by itself.
 change: All ranks use the path that rank 0 resolves. Where the hosts' files differ, rank 0 reads and broadcasts its own.
