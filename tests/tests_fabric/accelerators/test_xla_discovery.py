@@ -1,32 +1,23 @@
-import os
+import sys
 from unittest import mock
 
 import pytest
 
-from lightning.fabric import Fabric
-from lightning.fabric.accelerators import XLAAccelerator
+from lightning.fabric.accelerators import XLAAccelerator, xla
 
 
-@pytest.mark.stock("asked for tpu-env")
-def test_no_metadata_query_without_chips():
-    tpu = pytest.importorskip("torch_xla._internal.tpu", reason="torch-xla has wheels for Linux x86-64 only")
-    asked = []
-
-    def metadata(key):
-        asked.append(key)
-        return "ACCELERATOR_TYPE: v3-8"
-
-    with (
-        mock.patch.object(tpu, "_get_metadata", metadata),
-        mock.patch.object(tpu, "num_available_chips", return_value=0),
-        mock.patch.dict(os.environ),
-    ):
-        os.environ.pop("TPU_SKIP_MDS_QUERY", None)
-        try:
-            XLAAccelerator.auto_device_count.cache_clear()
-            XLAAccelerator.is_available.cache_clear()
-            assert not isinstance(Fabric().accelerator, XLAAccelerator)
-        finally:
-            XLAAccelerator.auto_device_count.cache_clear()
-            XLAAccelerator.is_available.cache_clear()
-    assert not asked, f"asked for {asked[0]}"
+@pytest.mark.stock("asks the metadata server")
+def test_devices_are_not_counted_without_chips(monkeypatch):
+    tpu = mock.Mock(num_available_chips=lambda: 0)
+    tpu.num_available_devices.return_value = 0
+    for name in ("torch_xla", "torch_xla._internal"):
+        monkeypatch.setitem(sys.modules, name, mock.Mock(tpu=tpu))
+    monkeypatch.setitem(sys.modules, "torch_xla._internal.tpu", tpu)
+    monkeypatch.setattr(xla, "_XLA_AVAILABLE", True)
+    monkeypatch.setattr(xla, "_XLA_GREATER_EQUAL_2_1", True)
+    XLAAccelerator.auto_device_count.cache_clear()
+    try:
+        assert XLAAccelerator.auto_device_count() == 0
+    finally:
+        XLAAccelerator.auto_device_count.cache_clear()
+    assert not tpu.num_available_devices.called, "counting devices asks the metadata server"

@@ -1,10 +1,21 @@
 import os
+from unittest import mock
 
 import pytest
 
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
-from tests_pytorch.helpers.xla import Regression, tpu_batches, tpu_trainer
+from lightning.pytorch.strategies import XLAStrategy
+from tests_pytorch.helpers.xla import (
+    Regression,
+    cpu_batches,
+    cpu_trainer,
+    note,
+    notes,
+    tpu_batches,
+    tpu_trainer,
+    world_size,
+)
 
 
 class FirstStep(Callback):
@@ -27,3 +38,36 @@ def test_all_ranks_resume_from_rank_zeros_last_checkpoint(tmp_path):
     assert set(second.callbacks[0].steps) == {first.global_step}
     assert second.global_step == 2 * first.global_step
     assert os.path.basename(second.ckpt_path) == "last.ckpt"
+
+
+class HostPerProcess(XLAStrategy):
+    """Each process but rank 0's works in an empty folder, as on a host of its own."""
+
+    def setup_environment(self):
+        import torch_xla.runtime as xr
+
+        super().setup_environment()
+        if self.global_rank >= xr.addressable_device_count():
+            os.chdir(os.path.join(self.lightning_module.trainer.default_root_dir, "empty"))
+        self.barrier()
+        if self.global_rank % xr.addressable_device_count() == 0:
+            mock.patch.object(xr, "local_device_count", xr.addressable_device_count).start()
+        self.barrier()
+
+
+class NotesResumedStep(Regression):
+    def on_train_start(self):
+        note(self.trainer.default_root_dir, "step", self.global_step)
+
+
+@pytest.mark.stock("FileNotFoundError|It hangs")
+@pytest.mark.tpu("2x1")
+def test_ranks_without_the_file_resume_from_rank_zeros(tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path)
+    first = cpu_trainer(tmp_path, max_epochs=1)
+    first.fit(Regression(), cpu_batches(2))
+    first.save_checkpoint("first.ckpt")
+    trainer = tpu_trainer(tmp_path, strategy=HostPerProcess(), max_epochs=2)
+    trainer.fit(NotesResumedStep(), tpu_batches(2), ckpt_path="first.ckpt")
+    assert list(notes(tmp_path, "step").values()) == [2] * world_size()

@@ -3,6 +3,7 @@
 import multiprocessing
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import resource_sharer
 from types import ModuleType
 
 
@@ -10,6 +11,7 @@ def _spawn(function, args=(), **_):
     """Like torch_xla's, it sends the call through a pool of forked processes. It runs rank 0 alone."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         pool.submit(function, 0, *args).result()
+    resource_sharer.stop()  # the thread that pickling a tensor starts
 
 
 def use_cpu_runtime(monkeypatch, world_size):
