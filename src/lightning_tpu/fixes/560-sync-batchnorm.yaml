@@ -1,7 +1,7 @@
 title: Sync batch normalization over the XLA ranks
 part_of: module-state
 fork_only: true
-after: [keep-parameters, collectives]
+after: [keep-parameters, collectives, thread-inheritance]
 symptom: "`sync_batchnorm=True` and `SyncBatchNorm` use each rank's own statistics."
 cause: PyTorch syncs them only on GPUs.
 change: In the workers, those layers gather their statistics in the graph.
@@ -11,7 +11,7 @@ changelog:
   pytorch:
     - Fixed `sync_batchnorm=True` being ignored on XLA
 edits:
-  fabric/strategies/xla__batchnorm.py: [XLAStrategy.module_to_device]
+  fabric/accelerators/xla__batchnorm.py: [XLAAccelerator.setup_device]
   pytorch/strategies/xla__batchnorm.py: [XLAStrategy.model_to_device]
 tests:
   - tests_fabric/utilities/test_xla_module.py::test_sync_batch_norm

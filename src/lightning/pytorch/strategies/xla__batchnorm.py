@@ -9,4 +9,5 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     @override
     def model_to_device(self) -> None:
         original(XLAStrategy.model_to_device)(self)
-        _sync_batch_norms(self.model, every_layer=self._layer_sync is not None)  # type: ignore[arg-type]
+        if self._layer_sync is not None:
+            _sync_batch_norms(self.model)

@@ -1,9 +1,9 @@
-"""Batch normalization over all XLA ranks. PyTorch's ``SyncBatchNorm`` needs ``torch.distributed`` and a GPU."""
+"""Batch normalization over all XLA ranks. PyTorch's ``SyncBatchNorm`` refuses any device but a GPU."""
 
 import functools
 import threading
 import weakref
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
@@ -11,33 +11,35 @@ from torch.nn import Module, SyncBatchNorm
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from lightning.fabric.utilities.xla.collectives import _all_gather, _lazy_collectives
+from lightning.fabric.utilities.xla.device import _is_replicated
 
 _synced: "weakref.WeakSet[Module]" = weakref.WeakSet()
 _lock = threading.Lock()
 
 
-def _sync_batch_norms(model: Module, every_layer: bool = False) -> None:
-    """Syncs the model's ``SyncBatchNorm`` layers, or all its batch norms, in this worker process only."""
-    layers = [layer for layer in model.modules() if isinstance(layer, _BatchNorm if every_layer else SyncBatchNorm)]
-    if layers:
-        with _lock:
-            _patch_classes()
+def _sync_batch_norms(model: Optional[Module] = None) -> None:
+    """Syncs every ``SyncBatchNorm``, and all batch norms of ``model``, in this worker process only."""
+    if not _is_replicated():
+        return
+    layers = [] if model is None else [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+    with _lock:
+        _patch_class(SyncBatchNorm)
+        if layers:
+            _patch_class(_BatchNorm)
             _synced.update(layers)
 
 
 @functools.cache
-def _patch_classes() -> None:
+def _patch_class(cls: Any) -> None:
     """The layers stay as they are, so the model that goes back to the main process is an ordinary one."""
+    forward = cls.forward
 
-    def synced(forward: Any) -> Any:
-        @functools.wraps(forward)
-        def wrapper(layer: _BatchNorm, input: Tensor) -> Tensor:
-            return _normalize(layer, input) if layer.training and layer in _synced else forward(layer, input)
+    @functools.wraps(forward)
+    def synced(layer: _BatchNorm, input: Tensor) -> Tensor:
+        is_synced = cls is SyncBatchNorm or layer in _synced
+        return _normalize(layer, input) if layer.training and is_synced else forward(layer, input)
 
-        return wrapper
-
-    for cls in (_BatchNorm, SyncBatchNorm):
-        cls.forward = synced(cls.forward)  # type: ignore[method-assign]
+    cls.forward = synced
 
 
 def _normalize(layer: Any, batch: Tensor) -> Tensor:

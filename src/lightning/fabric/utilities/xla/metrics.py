@@ -1,4 +1,8 @@
-"""Makes torchmetrics sync over the XLA ranks. By itself, it knows only ``torch.distributed``."""
+"""Makes torchmetrics sync over the XLA ranks, in one collective for a metric.
+
+Through ``torch.distributed``, it would take two or three collectives for each state, and fail where a rank has no data.
+
+"""
 
 import functools
 import threading
@@ -40,6 +44,7 @@ def _patch_metric_class() -> None:
         distributed_available: Any = None,
     ) -> None:
         is_default = metric.distributed_available_fn in (None, module.jit_distributed_available)
+        is_default &= (process_group or metric.process_group) in (None, torch.distributed.group.WORLD)
         if is_default and distributed_available is None and dist_sync_fn is None and _context.syncs_metrics:
             dist_sync_fn, distributed_available = _gather_objects, lambda: True
         sync(metric, dist_sync_fn, process_group, should_sync, distributed_available)

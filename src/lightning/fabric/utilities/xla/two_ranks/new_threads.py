@@ -8,7 +8,7 @@ from lightning.fabric.utilities.rank_context import _context
 
 _lock = threading.Lock()
 # What else the context holds is about collectives, which only the rank's own thread may run
-_INHERITED = ("rank", "streams")
+_INHERITED = ("rank", "streams", "process_group")
 
 
 def _pass_rank_to_new_threads() -> None:

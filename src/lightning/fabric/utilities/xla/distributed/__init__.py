@@ -1,0 +1,1 @@
+"""``torch.distributed`` for XLA ranks, on the collectives that the strategies use."""
