@@ -3,9 +3,14 @@ loses: the previous checkpoint, when a save fails
 symptom: >-
   A kill or a full disk during a save destroys the previous `last.ckpt`. With an fsspec URL as root, the first
   checkpoint fails. Where global rank 0 is not local rank 0, `save_top_k` keeps every file. Tied weights are stored
-  twice.
-cause: "`torch.save` gets the path itself, each tensor is copied on its own, and local rank 0 does the removing."
-change: The file is replaced in one step, tied tensors are read once, and global rank 0 removes checkpoints.
+  twice. A tuple among the hyperparameters reloads as a list, an enum or a class raises, and loading a `Metric` starts
+  the runtime.
+cause: "`torch.save` gets the path itself, torch_xla's walker rebuilds the content, and local rank 0 does the removing."
+change: >-
+  The file is replaced in one step, and global rank 0 removes checkpoints. Only tensors and devices are replaced in the
+  content, and tied tensors are read once.
+behaviour:
+  - Hyperparameters are stored as on other accelerators, so an OmegaConf among them needs `weights_only=False` to load.
 changelog:
   fabric:
     - Fixed `XLACheckpointIO` destroying the previous checkpoint in a failed save, and failing on fsspec URLs
