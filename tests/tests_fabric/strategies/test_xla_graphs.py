@@ -3,6 +3,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning.fabric import Fabric
+from tests_fabric.helpers.batches import Counting
 
 
 @pytest.mark.stock("one giant graph")
@@ -21,3 +22,13 @@ def test_evaluation_on_one_device_compiles_once():
         assert total.item() == pytest.approx(batches * (model.weight.cpu().sum() + model.bias.cpu()).item(), abs=0.5)
         compilations.append(counters.metric_data("CompileTime")[0])
     assert compilations[0] == compilations[1], "one giant graph"
+
+
+@pytest.mark.tpu("2x1")
+def test_loader_on_one_device_keeps_its_state(tmp_path):
+    fabric = Fabric(accelerator="tpu", devices=1)
+    first, second = fabric.setup_dataloaders(Counting(4), Counting(4))
+    next(iter(first))
+    fabric.save(tmp_path / "a.ckpt", {"loader": first})
+    fabric.load(tmp_path / "a.ckpt", {"loader": second})
+    assert [batch.item() for batch in second] == [1, 2, 3]

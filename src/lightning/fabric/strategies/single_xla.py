@@ -10,7 +10,7 @@ from lightning.fabric.accelerators import Accelerator
 from lightning.fabric.plugins import XLAPrecision
 from lightning.fabric.plugins.io.xla import XLACheckpointIO
 from lightning.fabric.strategies import single_xla as upstream
-from lightning.fabric.utilities.types import _DEVICE
+from lightning.fabric.utilities.types import _DEVICE, _Stateful
 from lightning.fabric.utilities.xla.device import _name_device, _use_device
 from lightning.fabric.utilities.xla.module import _keep_parameters
 from lightning_tpu.graft import Amend
@@ -49,6 +49,8 @@ class _GraphPerBatch:
     def __init__(self, dataloader: DataLoader) -> None:
         vars(self).update(vars(dataloader))
         self._batches = dataloader
+        if isinstance(dataloader, _Stateful):
+            self.state_dict, self.load_state_dict = dataloader.state_dict, dataloader.load_state_dict
 
     def __len__(self) -> int:
         return len(self._batches)

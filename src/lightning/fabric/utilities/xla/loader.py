@@ -33,9 +33,12 @@ def _device_loader_class() -> type:
         _closing: Optional[threading.Thread] = None
 
         def __iter__(self) -> Iterator:
+            return self._in_background(self._loader)
+
+        def _in_background(self, batches: Iterable) -> Iterator:
             if self._closing is not None:  # the last pass may still be reading, and the loader may have only one cursor
                 self._closing.join()
-            source = _Source(self._loader)
+            source = _Source(batches)
             pipeline = ParallelLoader(source, [self._device], **self._parallel_loader_kwargs)
             try:
                 for batch in pipeline.per_device_loader(self._device):
