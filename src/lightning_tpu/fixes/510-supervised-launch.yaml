@@ -48,6 +48,7 @@ tests:
   - tests_pytorch/loggers/test_xla_launch.py
   - tests_pytorch/strategies/launchers/test_xla.py
   - tests_pytorch/strategies/launchers/test_xla_failures.py
+  - tests_pytorch/strategies/launchers/test_xla_pauses.py
   - tests_pytorch/strategies/launchers/test_xla_stalls.py
   - tests_pytorch/strategies/launchers/test_xla_state.py
   - tests_fabric/utilities/test_xla_random.py::test_each_rank_has_the_streams_of_its_own_process

@@ -5,13 +5,11 @@ import socket
 import struct
 import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from typing import Any, Optional
 
 from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _loads, _Pickled, _trial_copy
-
-_SILENCE_LIMIT = 5  # seconds without a byte, within a message, after which its sender counts as dead
 
 
 class _Channel:
@@ -20,14 +18,20 @@ class _Channel:
     def __init__(self, end: socket.socket) -> None:
         self._socket = end
         self._lock = threading.RLock()
+        self._message: Optional[Generator[memoryview, None, tuple]] = None  # the one that is arriving
+        self._missing = memoryview(b"")  # where its next bytes go
 
     @classmethod
-    def pair(cls, silence_limit: Optional[float] = _SILENCE_LIMIT) -> tuple["_Channel", "_Channel"]:
+    def pair(cls) -> tuple["_Channel", "_Channel"]:
         """The end that listens, which is usually the main process's, and the worker's."""
-        main_end, worker_end = socket.socketpair()
-        main_end.settimeout(silence_limit)
-        worker_end.settimeout(None)
-        return cls(main_end), cls(worker_end)
+        ends = socket.socketpair()
+        for end in ends:
+            end.settimeout(None)
+        return cls(ends[0]), cls(ends[1])
+
+    @property
+    def is_receiving(self) -> bool:
+        return self._message is not None
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -44,25 +48,39 @@ class _Channel:
             for part in parts:
                 self._socket.sendall(part)
 
-    def receive(self) -> tuple:
-        (count,) = struct.unpack("<Q", self._read(8))
-        data, *buffers = map(self._read, struct.unpack(f"<{count}Q", self._read(8 * count)))
-        return pickle.loads(data, buffers=buffers)  # noqa: S301
+    def receive(self, wait: bool = True) -> tuple:
+        """The next message. Without ``wait`` it is empty until all of it is there, however long its sender pauses."""
+        while True:
+            while self._missing:
+                try:
+                    count = self._socket.recv_into(self._missing, 0, 0 if wait else socket.MSG_DONTWAIT)
+                except BlockingIOError:
+                    return ()
+                if count == 0:
+                    raise ConnectionError("The other process has closed the connection.")
+                self._missing = self._missing[count:]
+            self._message = self._message or _read_message()
+            try:
+                self._missing = next(self._message)
+            except StopIteration as end:
+                self._message, self._missing = None, memoryview(b"")
+                return end.value
 
     def ask(self, *message: Any) -> tuple:
         with self._lock:
             self.send(*message)
             return self.receive()
 
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        remaining = memoryview(data)
-        while remaining:
-            count = self._socket.recv_into(remaining)
-            if count == 0:
-                raise ConnectionError("The other process has closed the connection.")
-            remaining = remaining[count:]
-        return data
+
+def _read_message() -> Generator[memoryview, None, tuple]:
+    """Yields each buffer to fill, and returns what they hold."""
+    count = bytearray(8)
+    yield memoryview(count)
+    sizes = bytearray(8 * int.from_bytes(count, "little"))
+    yield memoryview(sizes)
+    data, *buffers = parts = [bytearray(size) for (size,) in struct.iter_unpack("<Q", sizes)]
+    yield from map(memoryview, parts)
+    return pickle.loads(data, buffers=buffers)  # noqa: S301
 
 
 class _RemoteTraceback(Exception):

@@ -1,6 +1,8 @@
 """All that the processes of one launch share."""
 
+import ctypes
 import itertools
+import mmap
 import os
 import random
 
@@ -27,9 +29,10 @@ class _Launch:
         self.board = _ProgressBoard(backend.size)
         # One for each local rank, and the last for the spawner
         self.channels, self.worker_channels = zip(*(_Channel.pair() for _ in range(backend.size + 1)))
-        self.links_to_rank_zero = [_Channel.pair(silence_limit=None) for _ in range(backend.size)]  # by local rank
+        self.links_to_rank_zero = [_Channel.pair() for _ in range(backend.size)]  # by local rank
         self.flush_request = _Channel.pair()
         self.stacks = os.pipe()
+        self.open_prompts = ctypes.c_int.from_buffer(mmap.mmap(-1, 4))  # at which rank 0 waits for the user
         self.rescue_token = os.pipe()  # holds one byte, for the first rank that fails
         os.write(self.rescue_token[1], b"1")
         os.set_blocking(self.rescue_token[0], False)

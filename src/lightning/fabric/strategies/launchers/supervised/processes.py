@@ -1,5 +1,7 @@
 """What the system tells of a process."""
 
+import glob
+import os
 import signal
 from contextlib import suppress
 from typing import Any
@@ -16,6 +18,22 @@ def _describe_exit(status: Any) -> str:
 
 
 def _is_running(pid: int) -> bool:
-    with suppress(OSError), open(f"/proc/{pid}/stat") as file:
-        return file.read().rpartition(")")[2].split()[0] != "Z"
-    return False
+    """Its files stay open until its last thread has ended, which can be long after its main thread has."""
+    return any(_status(thread)[0] not in "ZX" for thread in glob.glob(f"/proc/{pid}/task/*"))
+
+
+def _is_paused(pid: int) -> bool:
+    return _status(f"/proc/{pid}")[0] in "Tt"
+
+
+def _running_members(group: int) -> list[int]:
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    return [pid for pid in pids if _status(f"/proc/{pid}")[1] == group and _is_running(pid)]
+
+
+def _status(folder: str) -> tuple[str, int]:
+    """The state and the process group of a process or thread."""
+    with suppress(OSError, ValueError), open(f"{folder}/stat", "rb") as file:
+        state, _, group = file.read().rpartition(b")")[2].split()[:3]
+        return state.decode(), int(group)
+    return "X", 0

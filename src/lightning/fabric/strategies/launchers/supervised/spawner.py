@@ -13,6 +13,7 @@ from typing import Any, Optional
 from lightning.fabric.strategies.launchers.supervised.channel import _pack_error
 from lightning.fabric.strategies.launchers.supervised.launch import _Launch
 from lightning.fabric.strategies.launchers.supervised.stall import _stack_signal
+from lightning.fabric.strategies.launchers.supervised.terminal import _leave_job_control, _RankZeroBreakpoints
 from lightning.fabric.strategies.launchers.supervised.worker import _Worker
 
 _POLL_INTERVAL = 0.05  # seconds
@@ -20,6 +21,8 @@ _POLL_INTERVAL = 0.05  # seconds
 
 def _spawn(launch: _Launch) -> None:
     os.setpgid(0, 0)
+    _leave_job_control()
+    sys.breakpointhook = _RankZeroBreakpoints()
     _handle_signals(launch)
     with suppress(Exception):  # output that waits in a buffer is lost when a worker is killed
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
@@ -47,7 +50,7 @@ def _handle_signals(launch: _Launch) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGTERM, request_stop)
     signal.signal(signal.SIGINT, request_stop)
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # the terminal counts this group as a background job
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     faulthandler.register(_stack_signal(), launch.stacks[1], all_threads=True)
 
 

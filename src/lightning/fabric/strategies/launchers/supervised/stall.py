@@ -3,12 +3,12 @@
 import math
 import os
 import re
-import select
 import signal
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from multiprocessing.connection import wait
 from typing import Optional
 
 from lightning.fabric.strategies.launchers.supervised.board import _RankProgress
@@ -47,6 +47,7 @@ class _StallWatch:
     def __init__(self, launch: _Launch, timeout: Optional[float]) -> None:
         self._backend = launch.backend
         self._board = launch.board
+        self._prompts = launch.open_prompts
         self._stacks = launch.stacks[0]
         self._timeout = timeout
         self._ticks = 0
@@ -56,7 +57,7 @@ class _StallWatch:
     def check(self, pids: Iterable[int]) -> Optional[str]:
         """Returns a report once in a stall. Raises one when the time-out has passed."""
         ticks = sum(progress.ticks for progress in self._board.ranks)
-        if ticks != self._ticks:
+        if ticks != self._ticks or self._prompts.value:
             self._ticks, self._since, self._reported = ticks, time.monotonic(), False
         idle = time.monotonic() - self._since
         if self._timeout is not None and idle >= self._timeout:
@@ -92,7 +93,7 @@ class _StallWatch:
         with suppress(ProcessLookupError):
             os.kill(pid, _stack_signal())
         data = b""
-        while select.select([self._stacks], [], [], 0.1 if data else 1)[0]:
+        while wait([self._stacks], 0.1 if data else 1):
             data += os.read(self._stacks, 2**16)
         parts = re.split(r"[Tt]hread (0x[0-9a-f]+)", data.decode(errors="replace"))
         return {int(thread, 16): _FRAME.findall(text) for thread, text in zip(parts[1::2], parts[2::2])}

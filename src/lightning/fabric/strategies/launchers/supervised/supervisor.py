@@ -18,7 +18,12 @@ from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.launch import _Launch
 from lightning.fabric.strategies.launchers.supervised.pickling import _Pickled
-from lightning.fabric.strategies.launchers.supervised.processes import _describe_exit, _is_running
+from lightning.fabric.strategies.launchers.supervised.processes import (
+    _describe_exit,
+    _is_paused,
+    _is_running,
+    _running_members,
+)
 from lightning.fabric.strategies.launchers.supervised.spawner import _POLL_INTERVAL, _spawn
 from lightning.fabric.strategies.launchers.supervised.stall import _stall_timeout, _StallWatch
 
@@ -57,7 +62,6 @@ class _Supervisor:
         self._board = self._launch.board
         self._stall_watch = _StallWatch(self._launch, timeout)
         self.spawner = multiprocessing.get_context("fork").Process(target=_spawn, args=(self._launch,))
-        self._channels = list(self._launch.channels)
         self._workers: set[int] = set()
         self._enter(_Phase.RUNNING)
         self._interrupts = 0
@@ -77,19 +81,19 @@ class _Supervisor:
             _Phase.FLUSHING: self._wind_down,
             _Phase.EXITING: self._wait_for_exit,
         }
-        try:
-            with self._catch_signals():
+        with self._catch_signals():  # so that none can leave the state half restored
+            try:
                 self.spawner.start()
                 with suppress(OSError):  # it does the same, but may be killed before it has
                     os.setpgid(self._group, self._group)
                 while self._phase is not _Phase.ENDED:
                     steps[self._phase]()
-        finally:
-            self._kill()
-            self._launch.close()
-        if self._state is not None:
-            state, self._state = self._state, None
-            self._job.restore(state, self._launch.classes, self._name)
+            finally:
+                self._kill()
+                self._launch.close()
+            if self._state is not None:
+                state, self._state = self._state, None
+                self._job.restore(state, self._launch.classes, self._name)
         if self._failures:
             raise min(self._failures, key=lambda failure: failure.time).error
         if self._board.stop.signal:
@@ -126,8 +130,8 @@ class _Supervisor:
             # When a worker dies, a process pool sends SIGTERM to the others, which must not pass for the cause
             can_stop = self._job.can_stop(self._board.ranks)
             self._enter(_Phase.STOPPING, _TIME_TO_END_STEP[number] if can_stop else _TIME_TO_FIND_CAUSE)
-        # What the ranks do once they have stopped, such as saving a checkpoint, takes as long as it needs
-        is_saving = number == signal.SIGTERM and started and all(progress.stopping for progress in started)
+        # What the ranks do once they have stopped, such as saving or sending their state, takes as long as it needs
+        is_saving = started and all(progress.stopping for progress in started)
         if self._interrupts > 1 or (time.monotonic() >= self._deadline and not is_saving):
             self._failures.append(_Failure(time.monotonic(), self._signal_error()))
             self._ask_for_logs()
@@ -152,15 +156,19 @@ class _Supervisor:
         elif self._phase is _Phase.CATCHING_UP:
             if now >= self._deadline:
                 self._ask_for_logs()
-        elif self._rescuer_has_progressed():
+        elif self._rescuer_is_at_work():
             self._deadline = now + _TIME_TO_WIND_DOWN
         elif now >= self._deadline:
             self._enter(_Phase.ENDED)
 
-    def _rescuer_has_progressed(self) -> bool:
+    def _rescuer_is_at_work(self) -> bool:
+        """Only a rank that waits for a collective makes no progress, is not sending and has not been paused."""
         rank, ticks = self._rescuer
-        self._rescuer = (rank, sum(progress.ticks for progress in self._board.started if progress.rank == rank))
-        return self._rescuer[1] != ticks
+        for progress, channel in zip(self._board.ranks, self._launch.channels):
+            if progress.rank == rank and progress.pid in self._workers and "state" in self._awaited:
+                self._rescuer = (rank, progress.ticks)
+                return progress.ticks != ticks or channel.is_receiving or _is_paused(progress.pid)
+        return False
 
     def _wait_for_exit(self) -> None:
         interrupts = self._interrupts
@@ -180,22 +188,20 @@ class _Supervisor:
         with suppress(ProcessLookupError):
             os.killpg(self._group, signal.SIGKILL)
         self.spawner.join()
-        # The next launch can't have the chips before these are gone
-        deadline = time.monotonic() + _TIME_TO_CATCH_UP
-        while any(map(_is_running, self._workers)) and time.monotonic() < deadline:
+        # The next launch can't have the chips before these are gone, and a loader's workers hold them too
+        deadline = time.monotonic() + _TIME_TO_EXIT
+        while members := _running_members(self._group):
+            if time.monotonic() > deadline:
+                log.warning(f"The processes {members} have been killed but have not ended, and may hold the devices.")
+                return
             time.sleep(0.01)
 
     def _poll(self) -> None:
         exited = self.spawner.exitcode is not None
-        ready: list[Any] = wait(self._channels, _POLL_INTERVAL)  # type: ignore[arg-type]
+        ready: list[Any] = wait(self._launch.channels, _POLL_INTERVAL)  # type: ignore[arg-type]
         for channel in ready:
-            try:
-                kind, *fields = channel.receive()
-            except OSError:  # its sender died in the middle of a message, which the spawner reports
-                self._channels.remove(channel)
-                self._awaited.discard("state")
-            else:
-                getattr(self, f"_on_{kind}")(channel, *fields)
+            if message := channel.receive(wait=False):
+                getattr(self, f"_on_{message[0]}")(channel, *message[1:])
         if exited and not ready and self._outcome is None:
             self._workers.clear()
             message = f"The process that starts the {self._name} workers {_describe_exit(self.spawner.exitcode)}"
@@ -233,8 +239,12 @@ class _Supervisor:
 
     def _on_call(self, channel: _Channel, call: _Pickled) -> None:
         reply = self._launch.loggers.serve(call)
-        with suppress(OSError):
-            channel.send(*reply)
+
+        def send() -> None:
+            with suppress(OSError):
+                channel.send(*reply)
+
+        threading.Thread(target=send, daemon=True).start()  # the worker may be paused, or gone
 
     @contextmanager
     def _catch_signals(self) -> Iterator[None]:
@@ -253,6 +263,8 @@ class _Supervisor:
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     handlers[number] = signal.signal(number, handle)
+            if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # no process could then be seen to end
+                handlers[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         try:
             yield
         finally:

@@ -15,6 +15,7 @@ from lightning.fabric.strategies.launchers.supervised.board import _speaks_for_h
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _pack_error
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.launch import _Launch
+from lightning.fabric.strategies.launchers.supervised.terminal import _connect_input
 from lightning.fabric.utilities.rank_context import _context
 
 _HEAD_START = 0.2  # seconds that a failed rank leaves to rank 0, whose state is preferred if it fails too
@@ -43,12 +44,14 @@ class _Worker:
             job = backend.enter_rank(launch.job)
             job.snapshot.mark()
             if rank == 0:
+                _connect_input(launch.open_prompts)
                 threading.Thread(target=self._flush_on_request, args=(channel,), daemon=True).start()
             launch.loggers.enter_rank(channel, backend.broadcast)
             if _speaks_for_host():
                 job.open_loggers()
                 channel.send("loggers", launch.loggers.collect(essentials_only=True), False)
             stopped = self._run(job)
+            progress.stopping = True  # from here on, a signal waits for the state
             # Also runs what is pending, so that one rank can then read tensors alone
             backend.barrier("end of the launched function")
             if _speaks_for_host():
