@@ -1,8 +1,9 @@
-"""s3fs against moto's server, on loopback and with made-up credentials."""
+"""s3fs against moto's server and gcsfs against one of ours, on loopback and with made-up credentials."""
 
 import csv
 import logging
 import os
+import threading
 
 import fsspec
 import pytest
@@ -11,9 +12,16 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from tests_pytorch.helpers.xla import Regression, tpu_batches, tpu_trainer
+from tests_tooling.gcs_server import start_gcs
+
+both_stores = pytest.mark.parametrize("protocol", ["s3", "gs"])
 
 
-def start_store():
+def start_store(protocol):
+    if protocol == "gs":
+        start_gcs()
+        return fsspec.filesystem("gs")
+
     from moto.server import ThreadedMotoServer
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
@@ -27,13 +35,14 @@ def start_store():
     return store
 
 
-@pytest.mark.stock("hangs|mismatched|Parent directory s3:")
+@pytest.mark.stock("hangs|mismatched|Parent directory (s3|gs):")
 @pytest.mark.emulated
-def test_logs_and_checkpoints_in_a_bucket():
-    store, logger = start_store(), CSVLogger("s3://bucket/logs")
+@both_stores
+def test_logs_and_checkpoints_in_a_bucket(protocol):
+    store, logger = start_store(protocol), CSVLogger(f"{protocol}://bucket/logs")
     checkpoint = ModelCheckpoint(monitor="val_loss", save_last=True)
     options = {"logger": logger, "callbacks": checkpoint, "enable_checkpointing": True, "max_epochs": 3}
-    model, trainer = Regression(), tpu_trainer("s3://bucket", **options)
+    model, trainer = Regression(), tpu_trainer(f"{protocol}://bucket", **options)
     trainer.fit(model, tpu_batches(2), tpu_batches(1))
     trainer.test(model, tpu_batches(1), ckpt_path="best", verbose=False)
 
@@ -48,13 +57,42 @@ def test_logs_and_checkpoints_in_a_bucket():
 
 
 @pytest.mark.emulated
-def test_failed_upload_keeps_the_previous_object():
+@both_stores
+def test_failed_upload_keeps_the_previous_object(protocol):
     from lightning.fabric.utilities.atomic_file import _open_atomically
 
-    store = start_store()
+    store = start_store(protocol)
     store.pipe("bucket/last.ckpt", b"previous")
     for size in (10, 60 * 2**20):  # in one request, and in parts
-        with pytest.raises(KeyboardInterrupt), _open_atomically("s3://bucket/last.ckpt") as file:
+        with pytest.raises(KeyboardInterrupt), _open_atomically(f"{protocol}://bucket/last.ckpt") as file:
             file.write(bytes(size))
             raise KeyboardInterrupt
         assert store.cat("bucket/last.ckpt") == b"previous"
+
+
+@both_stores
+def test_two_threads_write_at_once(protocol):
+    from lightning.fabric.utilities.atomic_file import _open_atomically
+
+    def write_rows():
+        with _open_atomically(f"{protocol}://bucket/rows") as file:
+            file.write(b"rows")
+
+    store = start_store(protocol)
+    with _open_atomically(f"{protocol}://bucket/weights") as file:
+        file.write(b"weights")
+        thread = threading.Thread(target=write_rows)
+        thread.start()
+        thread.join()
+    assert store.cat(["bucket/rows", "bucket/weights"]) == {"bucket/rows": b"rows", "bucket/weights": b"weights"}
+
+
+def test_logging_to_gcs_sends_each_row_once():
+    server, logger = start_gcs(), CSVLogger("gs://bucket/logs", flush_logs_every_n_steps=100)
+    traffic = []
+    for step in range(3000):
+        logger.log_metrics({"loss": 1 / 3}, step)
+        traffic += [server.traffic] if step % 1000 == 999 else []
+    assert traffic[2] - traffic[1] < 1.1 * (traffic[1] - traffic[0])
+    (content,) = server.objects.values()
+    assert [row["step"] for row in csv.DictReader(content.decode().splitlines())] == list(map(str, range(3000)))

@@ -62,6 +62,10 @@ class _ExperimentWriter(upstream._ExperimentWriter, metaclass=Amend):
         if self._can_append:
             with self._fs.open(path, "ab") as file:
                 file.write(data)
+        elif hasattr(self._fs, "merge"):  # Google's store joins objects by itself
+            self._fs.pipe_file(f"{path}.rows", data)
+            self._fs.merge(path, [path, f"{path}.rows"])
+            self._fs.rm_file(f"{path}.rows")
         else:
             _replace_content(path, self._fs.cat_file(path) + data)
 

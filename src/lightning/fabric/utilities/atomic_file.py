@@ -1,10 +1,11 @@
 """Writes files so that a failure or a kill leaves either the old content or the new."""
 
+import io
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import BinaryIO, Optional
 
 from fsspec.core import url_to_fs
@@ -18,8 +19,12 @@ def _open_atomically(path: _PATH) -> Iterator[BinaryIO]:
     """Opens a local path or an fsspec URL for writing. The content appears there when the block ends without error."""
     fs, location = url_to_fs(str(path))
     if not isinstance(fs, LocalFileSystem):
-        with fs.transaction, fs.open(location, "wb") as remote_file:
-            yield remote_file
+        buffer = io.BytesIO()
+        yield buffer
+        # An object store shows an upload once it is whole. A transaction, of which a file system has only one, would
+        # break another thread's write there.
+        with nullcontext() if fs.async_impl else fs.transaction:
+            fs.pipe_file(location, buffer.getvalue())
         return
 
     target = os.path.realpath(location)
@@ -33,7 +38,12 @@ def _open_atomically(path: _PATH) -> Iterator[BinaryIO]:
     nameless = _open_nameless(folder)
     with _scratch_name(folder) as partial:
         with open(partial if nameless is None else nameless, "wb") as file:
-            yield file
+            try:
+                yield file
+            except RuntimeError as error:  # `torch.save` hides a full disk behind an error about positions
+                if isinstance(cause := error.__context__, OSError):
+                    raise OSError(cause.errno, cause.strerror, target) from None
+                raise
             file.flush()
             os.fsync(file.fileno())
             if nameless is not None:
