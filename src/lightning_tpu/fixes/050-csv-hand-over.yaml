@@ -1,10 +1,11 @@
-title: Continue a `CSVLogger`'s file after a stage on XLA
+title: Tell the main process where the XLA workers wrote logs and checkpoints
 part_of: launcher
 after: [trained-weights]
 symptom: >-
   After `fit`, `logger.log_dir` names an empty folder. Each stage logs to a new one, or deletes the last one's rows.
-cause: Rank 0 picks the version and opens the writer, and the main process learns of neither.
-change: Both come back with the other results.
+  `ModelCheckpoint.dirpath` stays `None`.
+cause: Rank 0 picks the folders and opens the writer, and the main process learns nothing of that.
+change: They come back with the other results.
 changelog:
   pytorch:
     - Fixed `CSVLogger` moving to a new folder after each stage on XLA

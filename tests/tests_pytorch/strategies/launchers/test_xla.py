@@ -74,14 +74,8 @@ def _fit_as_reported(folder, model, batches, precision):
     trainer.fit(model, batches(10), batches(1))
     logger.done.set()
     logger.uploader.join()
-    folder, name = os.path.split(checkpoint.best_model_path)
-    assert os.listdir(folder) == [name]
-    assert len(read_rows(f"{logger.log_dir}/metrics.csv")) == 10
-    return checkpoint
-
-
-def _assert_folder_is_known(checkpoint):
     assert os.listdir(checkpoint.dirpath) == [os.path.basename(checkpoint.best_model_path)]
+    assert len(read_rows(f"{logger.log_dir}/metrics.csv")) == 10
 
 
 @pytest.mark.report
@@ -90,11 +84,6 @@ def _assert_folder_is_known(checkpoint):
 def test_logger_that_cannot_be_pickled(tmp_path):
     """https://github.com/Lightning-AI/pytorch-lightning/issues/18131."""
     _fit_as_reported(tmp_path, Regression(), tpu_batches, "32-true")
-
-
-@pytest.mark.tpu
-def test_checkpoint_folder_comes_back_beside_a_busy_logger(tmp_path):
-    _assert_folder_is_known(_fit_as_reported(tmp_path, Regression(), tpu_batches, "32-true"))
 
 
 def _texts(steps):
@@ -115,7 +104,7 @@ def test_reported_transformer_configuration(tmp_path):
     model = TextClassifier(transformers.BertModel(config))
     before = model.head.weight.detach().clone()
     assert len(model.state_dict()) > 200
-    _assert_folder_is_known(_fit_as_reported(tmp_path, model, _texts, "16-mixed"))
+    _fit_as_reported(tmp_path, model, _texts, "16-mixed")
     assert model.head.weight.isfinite().all()
     assert not torch.equal(model.head.weight, before)
 

@@ -17,10 +17,13 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
             for index, logger in enumerate(trainer.loggers)
             if isinstance(logger, CSVLogger) and logger._experiment is not None
         }
-        return {**super().get_extra_results(trainer), "csv_writers": writers}
+        folder = getattr(trainer.checkpoint_callback, "dirpath", None)
+        return {**super().get_extra_results(trainer), "csv_writers": writers, "checkpoint_folder": folder}
 
     @override
     def update_main_process_results(self, trainer: "pl.Trainer", extra: dict[str, Any]) -> None:
         super().update_main_process_results(trainer, extra)
         for index, attributes in extra["csv_writers"].items():
             vars(trainer.loggers[index]).update(attributes)
+        if extra["checkpoint_folder"] is not None:
+            trainer.checkpoint_callback.dirpath = extra["checkpoint_folder"]  # type: ignore[union-attr]
