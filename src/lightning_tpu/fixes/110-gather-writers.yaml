@@ -15,6 +15,7 @@ behaviour:
   - >-
     On several XLA devices a writer with `write_interval='epoch'` runs on global rank 0 alone, unless it is given
     `gather=False`.
+  - An iterable that every rank reads whole gives the writer each prediction once per rank, until a later change.
 docs:
   source-pytorch/deploy/production_basic.rst: |
     To get the predictions of all processes in one call, pass ``gather=True`` to ``BasePredictionWriter``. The writer then

@@ -12,6 +12,7 @@ changelog:
 behaviour:
   - On several XLA devices every writer runs on global rank 0 alone, unless it is given `gather=False`.
 edits:
+  pytorch/strategies/ddp__bytes.py: [DDPStrategy._gather_objects]
   pytorch/loops/prediction_loop__batches.py: [_PredictionLoop._gatherer_class]
 tests:
   - tests_pytorch/callbacks/test_prediction_gathering.py::test_writer_sees_what_one_device_gives

@@ -1,4 +1,3 @@
-import pickle
 from contextlib import AbstractContextManager
 from typing import Any, Optional
 
@@ -6,21 +5,20 @@ import torch
 
 from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.fabric.utilities.overriding import _overriding
-from lightning.fabric.utilities.tensor_pickler import _to_bytes
 from lightning.pytorch.strategies import ddp as upstream
 from lightning_tpu.graft import Amend
 
 
 class DDPStrategy(upstream.DDPStrategy, metaclass=Amend):
     def _gather_objects(self, obj: Any, name: str, to_all: bool = True) -> Optional[list[Any]]:
-        """Every rank's object, on all ranks or on rank 0 alone, with its tensors on the CPU."""
+        """Every rank's object, on all ranks or on rank 0 alone."""
         upstream.log.debug(f"{type(self).__name__}: {name}")
         received: Any = [None] * self.world_size if to_all or self.is_global_zero else None
         if to_all:
-            torch.distributed.all_gather_object(received, _to_bytes(obj))
+            torch.distributed.all_gather_object(received, obj)
         else:
-            torch.distributed.gather_object(_to_bytes(obj), received)
-        return received and [pickle.loads(data) for data in received]  # noqa: S301
+            torch.distributed.gather_object(obj, received)
+        return received
 
     def _as_one_device(self) -> AbstractContextManager:
         """Inside, this rank is in a world of one, in which no collective waits."""

@@ -1,7 +1,6 @@
 import pickle
 from typing import Any, Optional
 
-from lightning.fabric.utilities.tensor_pickler import _to_bytes
 from lightning.pytorch.strategies import xla as upstream
 from lightning_tpu.graft import Amend
 
@@ -12,5 +11,5 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     def _gather_objects(self, obj: Any, name: str, to_all: bool = True) -> Optional[list[Any]]:
         import torch_xla.core.xla_model as xm
 
-        payloads = xm.rendezvous(name, _to_bytes(obj))
+        payloads = xm.rendezvous(name, pickle.dumps(obj))
         return [pickle.loads(data) for data in payloads] if to_all or self.is_global_zero else None  # noqa: S301
