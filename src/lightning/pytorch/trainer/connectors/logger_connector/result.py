@@ -25,7 +25,8 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
 
     @torch.compiler.disable
     def update_metrics(self, key: str, value: _VALUE, batch_size: int) -> None:
-        with self._graph_control.deferring_collectives():  # on a lazy device, `sync_dist` then joins the step's graph
+        # On a lazy device, `sync_dist` then joins the step's graph
+        with self._graph_control.deferring_collectives():
             original(_ResultCollection.update_metrics)(self, key, value, batch_size)
 
     def metrics(self, on_step: bool) -> _METRICS:

@@ -1,8 +1,5 @@
-from contextlib import nullcontext
-
 import torch
 
-from lightning.fabric.utilities.overriding import _overriding
 from lightning.pytorch.trainer.connectors.logger_connector import result as upstream
 from lightning.pytorch.trainer.connectors.logger_connector.result import _VALUE
 from lightning_tpu.graft import Amend, original
@@ -15,5 +12,9 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
     @torch.compiler.disable
     def update_metrics(self, key: str, value: _VALUE, batch_size: int) -> None:
         sync = self[key].meta.sync
-        with _overriding(sync, _fn=sync.no_op) if self._is_uneven_step else nullcontext():
-            original(_ResultCollection.update_metrics)(self, key, value, batch_size)
+        should_sync = sync.should
+        if self._is_uneven_step:
+            sync.should = False
+        original(_ResultCollection.update_metrics)(self, key, value, batch_size)
+        if self._is_uneven_step:
+            sync.should = should_sync
