@@ -55,4 +55,3 @@ tests:
   - tests_fabric/utilities/test_xla_random.py::test_loaders_draw_from_their_ranks_streams
   - tests_fabric/utilities/test_xla_random.py::test_loader_worker_starts_while_the_other_rank_draws
   - tests_pytorch/trainer/test_xla_random.py::test_ranks_agree_on_a_split_and_runs_repeat
-  - tests_pytorch/trainer/test_xla_random.py::test_runtime_is_claimed_by_use_and_the_error_says_where

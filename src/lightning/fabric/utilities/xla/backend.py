@@ -11,7 +11,8 @@ from lightning.fabric.accelerators.xla import XLAAccelerator
 from lightning.fabric.strategies.launchers.supervised.backend import _Backend, _Place
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.utilities.rank_zero import rank_zero_only
-from lightning.fabric.utilities.xla.device import _describe_first_use, _is_runtime_running, _seed_xla_devices
+from lightning.fabric.utilities.xla.device import _is_runtime_running, _seed_xla_devices
+from lightning.fabric.utilities.xla.first_use import _describe_first_use
 from lightning.fabric.utilities.xla.objects import _broadcast_object, _gather_objects, _named_barrier
 from lightning.fabric.utilities.xla.two_ranks.siblings import _SharedProcess
 from lightning.fabric.utilities.xla.two_ranks.thread_rank import _shares_process

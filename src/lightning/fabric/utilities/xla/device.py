@@ -1,17 +1,12 @@
 """Selects and seeds XLA devices, without starting the runtime before a device is used."""
 
-import gc
-import re
 import sys
-import traceback
 from typing import Any, Optional, Union
 
 import torch
 
 _RANK_STRIDE = 0x9E3779B97F4A7C15  # keeps the ranks of one seed apart from those of the next
-_LIGHTNING_FILE = re.compile(r"[/\\](fabric|pytorch|lightning_fabric|pytorch_lightning)[/\\]")
 _waiting_seed: Optional[int] = None
-_first_use: Optional[str] = None
 
 
 def _is_runtime_running() -> bool:
@@ -26,19 +21,6 @@ def _is_replicated() -> bool:
     import torch_xla.runtime as xr
 
     return xr.world_size() > 1
-
-
-def _describe_first_use() -> str:
-    """Says, as far as can be told, what has started the runtime."""
-    if _first_use is not None:
-        return f"A Trainer or Fabric with one device, used at {_first_use}, has started the runtime."
-    tensors = [item for item in gc.get_objects() if issubclass(type(item), torch.Tensor) and item.is_xla]
-    if not tensors:
-        return "A call such as `torch_xla.device()`, `xm.xla_device()` or `xr.world_size()` has started the runtime."
-    ids = set(map(id, tensors))
-    names = [f"`{name}`" for name, value in vars(sys.modules["__main__"]).items() if id(value) in ids]
-    named = f", such as {', '.join(names[:5])}" if names else ""
-    return f"Moving tensors to the device has started the runtime: {len(tensors)} are there{named}."
 
 
 def _seed_xla_devices(seed: int) -> None:
@@ -73,13 +55,8 @@ def _name_device(device: Union[torch.device, str, int, None], is_xla_available: 
 
 def _use_device(device: torch.device) -> None:
     """Starts the runtime, and makes ``device`` the one that ``torch_xla.sync()`` acts on."""
-    global _first_use
-
     import torch_xla.core.xla_model as xm
 
-    if not _is_runtime_running():
-        callers = [frame for frame in traceback.extract_stack() if not _LIGHTNING_FILE.search(frame.filename)]
-        _first_use = f"{callers[-1].filename}:{callers[-1].lineno}" if callers else "an unknown place"
     xm.xla_device(device.index)
     if _waiting_seed is not None:
         _seed_xla_devices(_waiting_seed)
