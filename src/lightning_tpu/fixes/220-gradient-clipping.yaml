@@ -1,19 +1,26 @@
-title: Clip the averaged gradient on XLA in manual optimization and Fabric
-symptom: Clipping to 0.1 gives an update of norm 0.06, because each rank clips its own gradient.
-cause: Gradients are averaged only in `optimizer.step()`.
-change: They are averaged after `backward`, as with DDP, and the step averages only those that have changed since.
+title: Average a module's gradients after each backward on XLA, as DDP does
+symptom: >-
+  Clipping to 0.1 gives an update of norm 0.06, because each rank clips its own gradient. Replicas drift apart if
+  weights are updated by hand, or if ranks use different parameters.
+cause: Gradients are averaged only in `optimizer.step()`, and paired by their position among those that exist.
+change: >-
+  All of a module's gradients are averaged after `backward`, before any hook, with zeros for those that a rank lacks. The
+  step averages again only if they have changed since.
 changelog:
   fabric:
-    - Changed `backward` on XLA to average gradients, so that they are clipped after that, as with DDP
+    - Changed `backward` on XLA to average the module's gradients by parameter, before they are clipped, as with DDP
   pytorch:
-    - Changed `manual_backward` on XLA to average gradients, so that they are clipped after that, as with DDP
+    - Changed `backward` on XLA to average the module's gradients by parameter, before any hook sees them, as with DDP
 behaviour:
-  - In Fabric and manual optimization, each `backward` averages gradients. `no_backward_sync` now skips that on XLA.
+  - Each `backward` averages gradients, unless they accumulate. `no_backward_sync` now skips that on XLA.
+  - A step in which a trainable parameter gets no gradient reads from the device whether another rank has one.
 edits:
   fabric/fabric.py: [Fabric.no_backward_sync]
   fabric/plugins/precision/xla.py: [XLAPrecision.optimizer_step]
   fabric/strategies/xla__gradients.py:
     - XLAStrategy.__init__
+    - XLAStrategy._after_backward
+    - XLAStrategy.setup_module
     - XLAStrategy.setup_optimizer
     - XLAStrategy.clip_gradients_norm
     - XLAStrategy.clip_gradients_value
@@ -21,5 +28,5 @@ edits:
     - XLAPrecision.post_backward
     - XLAPrecision.clip_gradients
     - XLAPrecision._xla_wrap_closure
-  pytorch/strategies/xla__gradients.py: [XLAStrategy.block_backward_sync]
+  pytorch/strategies/xla__gradients.py: [XLAStrategy.block_backward_sync, XLAStrategy._weight_owners]
 tests: [tests_fabric/utilities/test_xla_gradients.py, tests_pytorch/trainer/test_xla_gradients.py]

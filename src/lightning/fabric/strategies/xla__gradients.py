@@ -10,8 +10,9 @@ from lightning.fabric.accelerators import Accelerator
 from lightning.fabric.plugins import XLACheckpointIO, XLAPrecision
 from lightning.fabric.strategies import xla as upstream
 from lightning.fabric.utilities.xla.gradients import (
-    _average_after_each_backward,
+    _average_gradients,
     _on_averaged_gradients,
+    _Owners,
     _XLABackwardSyncControl,
 )
 from lightning_tpu.graft import Amend, original
@@ -29,11 +30,19 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         original(XLAStrategy.__init__)(
             self, accelerator, parallel_devices, checkpoint_io, precision, sync_module_states
         )
-        self._backward_sync_control = _XLABackwardSyncControl()  # type: ignore[assignment]
+        self._backward_sync_control = _XLABackwardSyncControl(self._after_backward)  # type: ignore[assignment]
+
+    def _after_backward(self, owners: _Owners) -> None:
+        _average_gradients(owners, after_backward=True)
+
+    @override
+    def setup_module(self, module: Module) -> Module:
+        self._backward_sync_control.watch(module)  # type: ignore[union-attr]
+        return original(XLAStrategy.setup_module)(self, module)
 
     @override
     def setup_optimizer(self, optimizer: Optimizer) -> Optimizer:
-        _average_after_each_backward(optimizer)
+        self._backward_sync_control.watch(optimizer)  # type: ignore[union-attr]
         return optimizer
 
     @override

@@ -64,7 +64,7 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
     ) -> Any:
         import torch_xla.core.xla_model as xm
 
-        _average_gradients([optimizer])
+        _average_gradients({"the optimizer": optimizer})
         result = optimizer.step(**kwargs)
         xm.mark_step()
         return result

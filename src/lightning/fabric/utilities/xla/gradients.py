@@ -1,7 +1,8 @@
 """Averages gradients over the XLA ranks when DDP would have, and not again unless they change."""
 
+import functools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -14,67 +15,144 @@ from typing_extensions import override
 from lightning.fabric.strategies.strategy import _BackwardSyncControl
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.rank_zero import rank_zero_warn
+
+_Owners = dict[str, Any]  # modules and optimizers, by what a message calls them
 
 
-def _with_gradients(optimizers: Iterable[Any]) -> list[Tensor]:
-    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
-    return list(dict.fromkeys(weight for group in groups for weight in group["params"] if weight.grad is not None))
+def _replicated_weights(owners: _Owners) -> dict[Any, str]:
+    """The parameters of which every rank has a copy, with their names. FSDP looks after its own shards."""
+    names: dict[Any, str] = {}
+    for label, owner in owners.items():
+        groups = getattr(owner, "param_groups", ())
+        held = enumerate(weight for group in groups for weight in group["params"])
+        for key, weight in owner.named_parameters() if isinstance(owner, Module) else held:
+            if weight not in names and not hasattr(weight, "_is_sharded"):
+                names[weight] = f"parameter {key!r} of {label}"
+    return names
 
 
-def _mark_as_averaged(weights: list[Any]) -> None:
-    for weight in weights:
-        weight.grad._averaged_version = weight.grad._version
+def _has_changed(weight: Any) -> bool:
+    return weight.grad is not None and getattr(weight.grad, "_averaged_version", None) != weight.grad._version
 
 
-def _average_gradients(optimizers: Iterable[Any]) -> None:
+def _average_gradients(owners: _Owners, after_backward: bool = False) -> None:
     """Averaging twice gives the same, so a part that is averaged already may be summed with one that is not."""
     import torch_xla.core.xla_model as xm
     import torch_xla.runtime as xr
 
-    if xr.world_size() == 1:
+    if xr.world_size() == 1 or not (names := _replicated_weights(owners)):
         return
-    weights: list[Any] = _with_gradients(optimizers)
-    weights = [weight for weight in weights if getattr(weight.grad, "_averaged_version", None) != weight.grad._version]
+    changed = [weight for weight in names if _has_changed(weight)]
+    weights = _context.agree_on_gradients(names, changed) if _context.agree_on_gradients else None
+    if weights is not None:
+        _reduce(weights)
+    elif changed or after_backward:
+        _reduce_and_count([weight for weight in names if weight.requires_grad or _has_changed(weight)], names)
+    if after_backward and all(isinstance(owner, Module) for owner in owners.values()):
+        xm.mark_step()  # no optimizer will, and one rank may go on to read a weight alone
+
+
+def _reduce(weights: list[Any]) -> None:
+    import torch_xla.core.xla_model as xm
+
+    for weight in weights:
+        if weight.grad is None:
+            weight.grad = torch.zeros_like(weight)
     if weights:
         # torch_xla takes the gradients from an optimizer's state, and splits them into buckets if it is set to
         xm.reduce_gradients(SimpleNamespace(__getstate__=lambda: {"param_groups": [{"params": weights}]}))
-        _mark_as_averaged(weights)
+    for weight in weights:
+        weight.grad._averaged_version = weight.grad._version
 
 
-def _after_backward(optimizers: Iterable[Any]) -> None:
-    if not _context.accumulates_gradients:
-        _average_gradients(optimizers)
+def _reduce_and_count(weights: list[Any], names: dict[Any, str]) -> None:
+    """Reduces all weights, and with them who has used each. Only a rank that lacks a gradient has to read that."""
+    import torch_xla.core.xla_model as xm
+
+    if not weights:
+        return
+    used = [weight.grad is not None for weight in weights]
+    usage = weights[0].new_empty(len(used))
+    usage.grad = torch.tensor(used, dtype=usage.dtype).to(usage.device)
+    _reduce([*weights, usage])
+    weights[0].grad._usage = usage  # or XLA could drop it from the all-reduce of a rank that doesn't read it
+    if not all(used):
+        _warn_of_read(names[weights[used.index(False)]])
+        xm.mark_step()
+        for weight, share in zip(weights, usage.grad.tolist()):
+            if not share:
+                weight.grad = None
 
 
-def _average_after_each_backward(optimizer: Any) -> None:
-    """Hooks into autograd, so that a plain ``loss.backward()`` is covered too."""
-    reference, last_backward = weakref.ref(optimizer), None
-
-    def on_gradient(_: Tensor) -> None:
-        nonlocal last_backward
-        if last_backward != torch._C._current_graph_task_id() and (alive := reference()) is not None:
-            last_backward = torch._C._current_graph_task_id()
-            torch.autograd.Variable._execution_engine.queue_callback(lambda: _after_backward([alive]))
-
-    for group in optimizer.param_groups:
-        for weight in group["params"]:
-            if weight.requires_grad and weight.is_leaf:
-                weight.register_post_accumulate_grad_hook(on_gradient)
+@functools.cache
+def _warn_of_read(name: str) -> None:
+    rank_zero_warn(
+        f"The {name} got no gradient. Each such step waits for the device, to learn whether another rank has one. If"
+        " none does, freeze it with `requires_grad_(False)` or `toggle_optimizer` to save that time."
+    )
 
 
 def _accumulating_gradients(enabled: bool = True) -> AbstractContextManager:
     return _overriding(_context, accumulates_gradients=enabled)
 
 
+def _when_backward_ends(callback: Callable[[], None]) -> None:
+    """Call this during a backward. One that is nested in another, as in reentrant checkpointing, doesn't count."""
+
+    def on_end() -> None:
+        if (outer := torch._C._current_autograd_node()) is None:
+            callback()
+            return
+        for node, _ in outer.next_functions:
+            if node is not None:
+                node.register_prehook(lambda _: _when_backward_ends(callback))
+
+    torch.autograd.Variable._execution_engine.queue_callback(on_end)
+
+
 class _XLABackwardSyncControl(_BackwardSyncControl):
+    """Hooks into autograd, so that a plain ``loss.backward()`` is covered too."""
+
+    def __init__(self, after_backward: Callable[[_Owners], None]) -> None:
+        self._after_backward = after_backward
+        self._count = 0
+        self._reached: dict[int, Any] = {}  # by their place in the order of setup
+        self._last_backward = -1
+
     @override
     def no_backward_sync(self, module: Module, enabled: bool) -> AbstractContextManager:
         return _accumulating_gradients(enabled)
+
+    def watch(self, owner: Any) -> None:
+        """Averages the gradients of a module or optimizer after each backward that reaches it."""
+        torch.autograd.set_multithreading_enabled(False)  # autograd's own threads would not know the rank
+        self._count += 1
+        hook = functools.partial(self._on_gradient, self._count, weakref.ref(owner))
+        for weight in _replicated_weights({"": owner}):
+            if weight.is_leaf and (weight.is_floating_point() or weight.is_complex()):
+                is_trained = weight.requires_grad  # a frozen one takes no hook, but keeps it for when it is unfrozen
+                weight.requires_grad_().register_post_accumulate_grad_hook(hook)
+                weight.requires_grad_(is_trained)
+
+    def _on_gradient(self, place: int, reference: weakref.ref, _: Tensor) -> None:
+        if (owner := reference()) is not None:
+            self._reached[place] = owner
+        if self._last_backward != torch._C._current_graph_task_id():
+            self._last_backward = torch._C._current_graph_task_id()
+            _when_backward_ends(self._finish)
+
+    def _finish(self) -> None:
+        if self._reached and not _context.accumulates_gradients:
+            reached, self._reached = sorted(self._reached.items()), {}
+            self._after_backward({f"{type(owner).__name__} (set up as no. {place})": owner for place, owner in reached})
 
 
 @contextmanager
 def _on_averaged_gradients(optimizer: Any) -> Iterator[None]:
     """For a change that is the same on all ranks, such as clipping."""
-    _average_gradients([optimizer])
+    _average_gradients({"the optimizer": optimizer})
     yield
-    _mark_as_averaged(_with_gradients([optimizer]))
+    for weight in _replicated_weights({"": optimizer}):
+        if weight.grad is not None:
+            weight.grad._averaged_version = weight.grad._version

@@ -8,6 +8,7 @@ from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins.precision.xla import _PRECISION_INPUT
+from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.types import Optimizable
 from lightning.fabric.utilities.xla.dtype import (
     _convert_floats,
@@ -17,9 +18,10 @@ from lightning.fabric.utilities.xla.dtype import (
     _is_true_half,
     _resolve_precision,
 )
-from lightning.fabric.utilities.xla.gradients import _after_backward, _average_gradients, _on_averaged_gradients
+from lightning.fabric.utilities.xla.gradients import _average_gradients, _on_averaged_gradients
 from lightning.pytorch.plugins.precision import xla as upstream
 from lightning.pytorch.utilities import GradClipAlgorithmType
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning_tpu.graft import Amend
 
 
@@ -57,8 +59,14 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
 
     @override
     def post_backward(self, tensor: Tensor, module: "pl.LightningModule") -> Tensor:  # type: ignore[override]
-        if not module.automatic_optimization:  # the user may work on the gradients before the step, as with DDP
-            _after_backward(module.trainer.optimizers)
+        import torch_xla.core.xla_model as xm
+
+        trainer = module.trainer
+        if trainer.world_size > 1 and not _context.accumulates_gradients:
+            _average_gradients(trainer.strategy._weight_owners(), after_backward=True)  # type: ignore[attr-defined]
+            hooks = [(module, pl.LightningModule), *((callback, pl.Callback) for callback in trainer.callbacks)]
+            if any(is_overridden("on_after_backward", *hook) for hook in hooks):
+                xm.mark_step()  # so that one rank can read a gradient alone
         return super().post_backward(tensor, module)
 
     @override
@@ -74,5 +82,5 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
 
     def _xla_wrap_closure(self, optimizer: Optimizable, closure: Callable[[], Any]) -> Any:
         loss = closure()
-        _average_gradients([optimizer])
+        _average_gradients({"the optimizer": optimizer})
         return loss
