@@ -1,0 +1,15 @@
+from typing import Any
+
+from typing_extensions import override
+
+from lightning.fabric.strategies import xla_fsdp as upstream
+from lightning.fabric.utilities.types import Optimizable
+from lightning.fabric.utilities.xla.optimizers import _unfused
+from lightning_tpu.graft import Amend, original
+
+
+class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
+    @override
+    def optimizer_step(self, optimizer: Optimizable, **kwargs: Any) -> Any:
+        with _unfused(optimizer):
+            return original(XLAFSDPStrategy.optimizer_step)(self, optimizer, **kwargs)
