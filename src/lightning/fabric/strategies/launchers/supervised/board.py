@@ -23,7 +23,8 @@ class _RankProgress(ctypes.Structure):
         ("stopping", ctypes.c_bool),
         ("collective", ctypes.c_char * 127),
         ("exchanges", ctypes.c_int64),
-        ("flags", ctypes.c_int8 * 2),  # of the last two exchanges, since a rank can be one ahead of the others
+        ("messages", ctypes.c_char * 2**16 * 2),  # of the last two exchanges, since a rank can be one ahead
+        ("rescues", ctypes.c_int64),  # how often the others could only go on once it had started its graph
     )
 
     def on_batch(self, _message: str) -> None:

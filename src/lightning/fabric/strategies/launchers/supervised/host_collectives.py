@@ -9,6 +9,8 @@ from lightning.fabric.strategies.launchers.supervised.board import _spans_hosts
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.tensor_pickler import _to_bytes
 
+_PATIENCE = 2.0  # seconds that a waiting rank holds back its graph, until that has proved to hold up the others
+
 
 def _gather_on_host(obj: Any, name: str, skip: Collection[int] = ()) -> Optional[list[Any]]:
     """Returns every rank's object on rank 0, in rank order and with tensors on the CPU, and ``None`` elsewhere.
@@ -37,17 +39,49 @@ def _gather_on_host(obj: Any, name: str, skip: Collection[int] = ()) -> Optional
 
 def _broadcast_flag(obj: Any, src: int) -> Optional[bool]:
     """The object of rank ``src`` if it is a ``bool``. Gives ``None`` if it is not, or if there are several hosts."""
-    progress, launch = _context.progress, _context.launch
-    if progress is None or _spans_hosts() or not 0 <= src < len(launch.board.ranks):
+    if _context.progress is None or _spans_hosts() or not 0 <= src < _context.launch.world_size:
         return None
-    _context.on_collective(f"broadcast(src={src})")
-    launch.backend.flush()
+    _context.launch.backend.flush()
+    flags = _exchange_on_host(obj if isinstance(obj, bool) else None, f"broadcast(src={src})")
+    return flags[src] if flags else None
+
+
+def _exchange_on_host(value: Any, name: str) -> Optional[list[Any]]:
+    """Every rank's small value in rank order, or ``None`` if there are several hosts or a value is too large.
+
+    It goes through shared memory, so it neither ends the current graph nor waits for the device.
+
+    """
+    progress = _context.progress
+    if progress is None or _spans_hosts():
+        return None
+    _context.on_collective(name)
     turn = progress.exchanges + 1
-    progress.flags[turn % 2] = obj if isinstance(obj, bool) else -1
+    slot, message = progress.messages[turn % 2], pickle.dumps((name, [value]))
+    slot.raw = message if len(message) <= len(slot) else pickle.dumps((name, []))
     progress.exchanges = turn
-    pause = 1e-5
+    _wait_for_turn(turn)
+    ranks = _context.launch.board.started
+    names, values = zip(*(pickle.loads(other.messages[turn % 2]) for other in ranks))  # noqa: S301
+    if len(set(names)) > 1:
+        listing = "".join(f"\n  rank {rank}: {its}" for rank, its in enumerate(names))
+        raise RuntimeError(
+            f"The ranks have entered mismatched collectives:{listing}\nEvery rank must run the same number of training"
+            " batches, and make the same calls to `backward`, `step` and `broadcast`."
+        )
+    return [its[0] for its in values] if all(values) else None
+
+
+def _wait_for_turn(turn: int) -> None:
+    progress, launch = _context.progress, _context.launch
+    patience, start = _PATIENCE / 4**progress.rescues, time.monotonic()
+    flushed = None
     while any(other.exchanges < turn for other in launch.board.ranks):
-        time.sleep(pause)
-        pause = min(2 * pause, 1e-3)
-    received = next(other.flags[turn % 2] for other in launch.board.ranks if other.rank == src)
-    return None if received < 0 else bool(received)
+        waited = time.monotonic() - start
+        if waited > patience and flushed is None and _context.has_pending_collectives:
+            # Another rank may be reading the result of a collective that is still in this rank's graph
+            launch.backend.flush()
+            flushed = time.monotonic()
+        time.sleep(min(waited / 8, 1e-3))
+    if flushed is not None and time.monotonic() - flushed < patience:
+        progress.rescues += 1

@@ -1,0 +1,98 @@
+"""Keeps the ranks' copies of a module the same, and notices when they are not."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Optional
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from lightning.fabric.utilities.rank_zero import rank_zero_warn
+from lightning.fabric.utilities.xla.collectives import _all_gather
+from lightning.fabric.utilities.xla.gradients import _Owners, _replicated_weights
+from lightning.fabric.utilities.xla.objects import _gather_objects
+
+# Takes a value and the collective's name. Gives every rank's value, or `None` if the ranks share no memory.
+_Exchange = Callable[[Any, str], Optional[list[Any]]]
+
+
+def _agree_on_gradients(exchange: _Exchange, names: dict[Any, str], changed: list[Any]) -> Optional[list[Any]]:
+    """The weights whose gradient has changed on any rank."""
+    own = set(changed)
+    # The ranks of a host are forks of one process, so they hash strings alike
+    ranks = exchange((hash(tuple(names.values())), bytes(weight in own for weight in names)), "average of gradients")
+    if ranks is None:
+        return None
+    layouts, masks = zip(*ranks)
+    if len(set(layouts)) > 1:
+        raise _different_weights_error(list(names.values()))
+    return [weight for weight, flags in zip(names, zip(*masks)) if any(flags)]
+
+
+def _different_weights_error(own: list[str]) -> RuntimeError:
+    ranks = _gather_objects(own, "comparison of parameters") or []
+    common = set(own).intersection(*ranks)
+    odd = next((name for names in ranks for name in names if name not in common), own[0])
+    holders = [rank for rank, names in enumerate(ranks) if odd in names]
+    return RuntimeError(
+        f"The ranks are about to average different gradients: ranks {holders} have the {odd} where others don't. Every"
+        " rank must have the same parameters, and make the same calls to `backward` and `step`. In Fabric, set up"
+        " layers that only some ranks use as parts of one module."
+    )
+
+
+def _replicas_differ(owners: _Owners, exchange: _Exchange) -> bool:
+    """Compares a checksum of each parameter, and warns of the first that differs. All ranks get the same answer."""
+    import torch_xla
+
+    names = {weight: name for weight, name in _replicated_weights(owners).items() if weight.is_xla}
+    if not names:
+        return False
+    # Ranks that have run out of batches early get an error here, where the devices would hang
+    if len(set(exchange(hash(tuple(names.values())), "comparison of replicas") or ())) > 1:
+        raise _different_weights_error(list(names.values()))
+    torch_xla.sync()  # or the graph below would depend on what is pending, and compile again
+    with torch.no_grad():
+        values = [(torch.view_as_real(weight) if weight.is_complex() else weight).float() for weight in names]
+        # The sum alone would miss the changes that cancel out, as those of a softmax layer do
+        own = torch.stack([torch.stack([value.sum(), value.abs().sum()]) for value in values])
+    sums = _all_gather(own, sync_grads=False).cpu().nan_to_num()
+    differences = (sums != sums[0]).any(2).nonzero().tolist()
+    if differences:
+        rank, index = differences[0]
+        rank_zero_warn(
+            f"The replicas have drifted apart: the {list(names.values())[index]} differs between ranks 0 and {rank},"
+            " and checkpoints hold only rank 0's. Look for code that changes weights or learning rates by what one rank"
+            " has seen, such as its batch, its random numbers or a metric that is logged without `sync_dist=True`."
+        )
+    return bool(differences)
+
+
+def _copy_from_rank_zero(tensors: Iterable[Tensor]) -> None:
+    """In place and within the current graph, which is the same on every rank."""
+    import torch_xla.core.xla_model as xm
+    import torch_xla.runtime as xr
+
+    # Through `data`, since a graph that is kept for another backward may have saved them
+    if data := [tensor.data for tensor in tensors]:
+        receives = torch.tensor([xr.global_ordinal() != 0]).to(data[0].device)[0]
+        xm.all_reduce("sum", [tensor.masked_fill_(receives, 0) for tensor in data])
+
+
+def _has_shards(module: Module) -> bool:
+    return any(hasattr(weight, "_is_sharded") for weight in module.parameters())
+
+
+def _broadcast_all_but_shards(module: Module) -> None:
+    import torch_xla
+
+    _copy_from_rank_zero([*_replicated_weights({"": module}), *module.buffers()])
+    torch_xla.sync()
+
+
+def _refuse_norm_of_shards(weights: Iterable[Tensor]) -> None:
+    if any(hasattr(weight, "_is_sharded") for weight in weights):
+        raise NotImplementedError(
+            "`XLAStrategy` can't clip the gradients of FSDP's shards by norm, since each rank has only a part of it."
+            " Call `clip_grad_norm_` of the outermost FSDP module before the optimizer's step, or clip by value."
+        )
