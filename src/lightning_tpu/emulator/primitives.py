@@ -42,6 +42,21 @@ _registration = threading.Lock()
 def attach(links: dict[int, Link]) -> None:
     """Connect this process's devices to the interconnect."""
     _links.update(links)
+    if len(links) == 1:  # with two ranks in a process, holding the GIL would hang a TPU too
+        _release_gil_in_scalar_reads()
+
+
+@functools.cache
+def _release_gil_in_scalar_reads() -> Any:
+    """PyTorch holds it while it reads a tensor that is passed for a number, and only our collectives need it."""
+
+    def read(tensor: Tensor) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return torch.ops.aten._local_scalar_dense.default(tensor)
+
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("_local_scalar_dense", read, "AutogradXLA")
+    return library  # the cache keeps it registered
 
 
 def detach() -> None:
