@@ -4,22 +4,23 @@ import copy
 import io
 import pickle
 import types
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Optional
+from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.nn import Parameter
+from torch.nn import Module, Parameter
+from torch.nn.utils.parametrize import is_parametrized
 from torch.optim import Optimizer
 
 from lightning.fabric.strategies.launchers.supervised.pickling import (
     _is_resource,
-    _loads,
-    _Pickled,
     _reduce_attributes,
     _reduce_function,
     _reduce_link,
+    _Reduced,
 )
 
 
@@ -32,53 +33,56 @@ def _copy_for_thread(obj: Any, shared: Iterable[Any], tensors: dict[int, Any]) -
     data = io.BytesIO()
     copier = _Copier(data, shared, tensors)
     copier.dump(obj)
-    return _loads(_Pickled(data.getvalue(), []), copier.kept)
+    data.seek(0)
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            return copier.kept.__getitem__  # the only name in the pickle is `_kept`
+
+    return Unpickler(data).load()
 
 
 class _Copier(pickle.Pickler):
+    """It has no ``persistent_id``, so that plain data is copied without a call into Python for each item."""
+
     def __init__(self, file: io.BytesIO, shared: Iterable[Any], tensors: dict[int, Any]) -> None:
         super().__init__(file, protocol=5)
         self.kept = list(shared)
-        self._indices = {id(item): index for index, item in enumerate(self.kept)}
+        self._shared = set(map(id, self.kept))
         self._tensor_memo = tensors
-
-    def persistent_id(self, obj: Any) -> Optional[int]:
-        cls = type(obj)
-        if id(obj) not in self._indices and (
-            issubclass(cls, type) or cls is object or (cls is types.FunctionType and not obj.__closure__)
-        ):
-            self._keep(obj)
-        return self._indices.get(id(obj))
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
-        if issubclass(cls, (Tensor, np.ndarray)):
-            return _unchanged, (self._keep(self._copy_array(obj)),)
+        if obj is _kept:
+            return NotImplemented
+        if id(obj) in self._shared or issubclass(cls, type) or cls is object:
+            return self._keep(obj)
+        if issubclass(cls, Tensor) or (issubclass(cls, np.ndarray) and not obj.dtype.hasobject):
+            return self._keep(self._copy_array(obj))
         if cls is types.FunctionType:
-            return _reduce_function(obj, self._keep(obj.__globals__))
+            return _reduce_function(obj, _Reduced(*self._keep(obj.__globals__))) if _has_state(obj) else self._keep(obj)
         if cls is types.MethodType:
             return types.MethodType, (obj.__func__, obj.__self__)
-        if issubclass(cls, Optimizer):  # its `__getstate__` drops a subclass's attributes
+        # Their own `__getstate__` drops a subclass's attributes, or refuses
+        if issubclass(cls, Optimizer) or (issubclass(cls, Module) and is_parametrized(obj)):
             return _reduce_attributes(obj, vars(obj))
         if reduced := _reduce_link(obj):
             return reduced
         if not _is_resource(obj):
             with suppress(Exception):
                 reduced = obj.__reduce_ex__(5)
-                return (_unchanged, (self._keep(obj),)) if isinstance(reduced, str) else reduced
+                return self._keep(obj) if isinstance(reduced, str) else reduced
             with suppress(Exception):
-                return _unchanged, (self._keep(obj.__deepcopy__({})),)
+                return self._keep(obj.__deepcopy__({}))
             if hasattr(obj, "__dict__") and not hasattr(cls, "__del__"):
                 with suppress(TypeError):
                     object.__new__(cls)  # fails if part of the object is native
                     return _reduce_attributes(obj, vars(obj))
-        return _unchanged, (self._keep(obj),)
+        return self._keep(obj)
 
-    def _keep(self, obj: Any) -> Any:
-        if id(obj) not in self._indices:
-            self._indices[id(obj)] = len(self.kept)
-            self.kept.append(obj)
-        return obj
+    def _keep(self, obj: Any) -> tuple[Any, tuple]:
+        self.kept.append(obj)
+        return _kept, (len(self.kept) - 1,)
 
     def _copy_array(self, array: Any) -> Any:
         if isinstance(array, np.ndarray):
@@ -92,5 +96,13 @@ class _Copier(pickle.Pickler):
         return copy.deepcopy(array, self._tensor_memo) if array.is_leaf else array.detach().clone()
 
 
-def _unchanged(obj: Any) -> Any:
-    return obj
+def _kept(index: int) -> Any:
+    """Stands in the pickle for the look-up of an object that is not pickled."""
+
+
+def _has_state(function: Any) -> bool:
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    if function.__closure__ or (defaults and "<" in function.__qualname__):
+        return True
+    # A library's function may compare a default of any other kind with a global
+    return any(isinstance(default, (list, dict, set, deque, Tensor, np.ndarray, Module)) for default in defaults)
