@@ -5,6 +5,7 @@ that would use those are led to generators of its own, which start in the same s
 
 """
 
+import _random
 import copy
 import functools
 import os
@@ -92,16 +93,28 @@ def _redirect_module(module: types.ModuleType, generator: Any, field: str) -> No
     module.__class__ = Redirected
 
 
-class _RedirectedRandom(random.Random):
-    """For functions that were imported from ``random`` by name. All but ``random`` itself draw through these two."""
+def _on_own_stream(name: str) -> Any:
+    method = getattr(_random.Random, name)
+    return lambda generator, *args: method(generator if _context.streams is None else _context.streams.python, *args)
 
-    def random(self) -> float:
-        streams = _context.streams
-        return super().random() if streams is None else streams.python.random()
 
-    def getrandbits(self, bits: int, /) -> int:
-        streams = _context.streams
-        return super().getrandbits(bits) if streams is None else streams.python.getrandbits(bits)
+class _RedirectedCore(_random.Random):
+    __slots__ = ()
+    random, getrandbits, seed, getstate, setstate = map(
+        _on_own_stream, ("random", "getrandbits", "seed", "getstate", "setstate")
+    )
+
+
+class _RedirectedRandom(random.Random, _RedirectedCore):  # type: ignore[misc]
+    """For functions that were imported from ``random`` by name. All but ``random`` itself end in the core."""
+
+    @property
+    def gauss_next(self) -> Any:
+        return vars(self if _context.streams is None else _context.streams.python)["gauss_next"]
+
+    @gauss_next.setter
+    def gauss_next(self, value: Any) -> None:
+        vars(self if _context.streams is None else _context.streams.python)["gauss_next"] = value
 
 
 class _RedirectedGenerator:
