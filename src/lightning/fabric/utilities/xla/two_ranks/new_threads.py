@@ -1,7 +1,10 @@
-"""Lets the threads that a rank starts act for that rank."""
+"""Lets the threads that a rank starts, and the tasks that it gives to a pool of threads, act for that rank."""
 
 import functools
 import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from lightning.fabric.utilities.rank_context import _context
@@ -15,27 +18,61 @@ def _pass_rank_to_new_threads() -> None:
     """Without this, a data loader's thread would take itself for the first device of the process."""
     with _lock:
         _patch_thread_class()
+        _patch_pools()
+
+
+def _for_calling_rank(function: Callable) -> Callable:
+    """Makes any thread that calls the result act for the present rank, from then on."""
+    import torch_xla
+
+    if _context.rank is None:
+        return function
+    inherited, device = {name: getattr(_context, name) for name in _INHERITED}, torch_xla.device()
+
+    def call_with_rank(*args: Any, **kwargs: Any) -> Any:
+        vars(_context).update(inherited)
+        torch_xla.device(device.index)
+        return function(*args, **kwargs)
+
+    return call_with_rank
 
 
 @functools.cache
 def _patch_thread_class() -> None:
-    import torch_xla
-
     start = threading.Thread.start
 
     @functools.wraps(start)
     def start_with_rank(thread: Any) -> None:
         if _context.rank is not None:
-            inherited = {name: value for name, value in vars(_context).items() if name in _INHERITED}
-            device, run = torch_xla.device(), thread.run
+            run = _for_calling_rank(thread.run)
 
-            def run_with_rank() -> None:
+            def run_once() -> None:
                 del thread.run
-                vars(_context).update(inherited)
-                torch_xla.device(device.index)
                 run()
 
-            thread.run = run_with_rank
+            thread.run = run_once
         start(thread)
 
     threading.Thread.start = start_with_rank  # type: ignore[method-assign,assignment]
+
+
+@functools.cache
+def _patch_pools() -> None:
+    """A pool in a global variable serves both ranks, whichever has started its threads."""
+
+    def patch(cls: type, name: str) -> None:
+        method = getattr(cls, name)
+
+        @functools.wraps(method)
+        def submit(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if args:
+                return method(pool, _for_calling_rank(args[0]), *args[1:], **kwargs)
+            return method(
+                pool, **{key: _for_calling_rank(item) if key == "func" else item for key, item in kwargs.items()}
+            )
+
+        setattr(cls, name, submit)
+
+    patch(ThreadPoolExecutor, "submit")
+    for name in ("apply_async", "_map_async", "imap", "imap_unordered"):  # the other methods call these
+        patch(ThreadPool, name)
