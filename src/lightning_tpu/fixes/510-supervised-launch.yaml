@@ -44,11 +44,13 @@ removes:
     - test_stages_share_one_csv_file
     - test_job_reaches_the_worker_unpickled
 tests:
+  - tests_fabric/strategies/launchers/test_hand_back.py
   - tests_fabric/strategies/launchers/test_xla.py
   - tests_pytorch/loggers/test_xla_launch.py
   - tests_pytorch/strategies/launchers/test_xla.py
   - tests_pytorch/strategies/launchers/test_xla_failures.py
   - tests_pytorch/strategies/launchers/test_xla_pauses.py
+  - tests_pytorch/strategies/launchers/test_xla_hand_back.py
   - tests_pytorch/strategies/launchers/test_xla_stalls.py
   - tests_pytorch/strategies/launchers/test_xla_state.py
   - tests_fabric/utilities/test_xla_random.py::test_each_rank_has_the_streams_of_its_own_process

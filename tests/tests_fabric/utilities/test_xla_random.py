@@ -34,6 +34,7 @@ def _draws_on_rank(fabric):
 def test_each_rank_has_the_streams_of_its_own_process(tmp_path):
     seed_everything(1)
     results = on_every_rank(_draws_on_rank, tmp_path)
+    seed_everything(1)
     assert results == [_draws(lambda: None)] * world_size(), "streams differ"
 
 
@@ -56,6 +57,7 @@ def _load_noise(fabric):
 def test_loaders_draw_from_their_ranks_streams(tmp_path):
     seed_everything(1)
     results = on_every_rank(_load_noise, tmp_path)
+    seed_everything(1)
     expected = [[batch.tolist() for batch in DataLoader(Noise(), num_workers=workers)] for workers in (0, 1)]
     assert results == [expected] * world_size(), "streams differ"
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from typing import Any, Optional
 
-import torch
 from typing_extensions import override
 
 from lightning.fabric.accelerators.xla import XLAAccelerator
@@ -55,7 +54,7 @@ class _XLABackend(_Backend):
             job = self._shared_process.enter(rank, job)
         else:
             rank_zero_only.rank = rank
-        _seed_xla_devices(torch.initial_seed())
+        _seed_xla_devices(job.device_seed)
         return job
 
     @override

@@ -1,20 +1,28 @@
 """What every rank of a launch runs, and what the main process gets back from it."""
 
-import copy
-import logging
+import gc
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, Optional
 
+from lightning_utilities.core.inheritance import get_all_subclasses
 from torch.nn import Module
-from torch.utils.data import DataLoader, Dataset
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.hooks import RemovableHandle
 
-from lightning.fabric.strategies.launchers.supervised.board import _RankProgress
-from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _loads, _Pickled, _trial_copy
-from lightning.fabric.strategies.launchers.supervised.snapshot import _apply_changes, _Change, _data_of, _Snapshot
+from lightning.fabric.strategies.launchers.supervised.board import _RankProgress, _spans_hosts, _speaks_for_host
+from lightning.fabric.strategies.launchers.supervised.hand_back import _HandBack, _Packer, _unpack
+from lightning.fabric.strategies.launchers.supervised.host_collectives import _gather_on_host
+from lightning.fabric.strategies.launchers.supervised.random_state import _continue_streams, _seed_for_devices
+from lightning.fabric.strategies.launchers.supervised.rank_data import _differing, _sample_data
+from lightning.fabric.strategies.launchers.supervised.snapshot import _Snapshot
 from lightning.fabric.utilities.apply_func import move_data_to_device
+from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
+from lightning.fabric.utilities.seed import _collect_rng_states
 
-log = logging.getLogger(__name__)
+_RESULT = "function's result"
 
 
 class _Job:
@@ -41,9 +49,23 @@ class _Job:
     ) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         self.loggers = list(loggers)
-        self.snapshot = _Snapshot({id(obj): obj for obj in stateful}.values(), [*constants, *self.loggers])
+        roots = sorted(stateful, key=lambda obj: not isinstance(obj, Module))
+        roots = list({id(obj): obj for obj in (*roots, *(_optimizers_of(roots) if self.may_train() else ()))}.values())
+        self.snapshot = _Snapshot(roots, [*constants, *self.loggers], self.ignores)
+        self._rank_data: Optional[set[tuple[int, str]]] = None
+        self.device_seed = _seed_for_devices()
+        self._random_states: Optional[dict[str, Any]] = None
         self.result: Any = None
         self.restored = False
+
+    def may_train(self) -> bool:
+        """Whether the call may step an optimizer."""
+        return True
+
+    @staticmethod
+    def ignores(holder: Any, attribute: str) -> bool:
+        """Whether an attribute of a stateful object stays as it is in the main process."""
+        return False
 
     def open_loggers(self) -> None:
         """Runs first, on the rank that then tells the main process where the logs are."""
@@ -71,59 +93,62 @@ class _Job:
             if isinstance(obj, Module):
                 obj.cpu()  # its tensors are there already, but it may have noted its device
 
-    def collect(self, classes: Sequence[type]) -> _Pickled:
+    def compare_ranks(self) -> None:
+        """Runs on every rank, once all have finished."""
+        random_states = _collect_rng_states(include_cuda=False) if _context.progress.rank == 0 else None
+        own, name = (_sample_data(self.snapshot.roots), random_states), "comparison of the ranks' data"
+        if _spans_hosts():
+            gathered = _context.launch.backend.gather(own, name, _speaks_for_host())
+        else:
+            gathered = _gather_on_host(own, name)
+        if gathered:  # every host goes on from rank 0's streams, so that they still agree on a random split
+            self._rank_data, self._random_states = _differing([samples for samples, _ in gathered]), gathered[0][1]
+
+    def collect(self, classes: Sequence[type]) -> _HandBack:
         """Packs the result and the state, in one worker and without a collective."""
-        known = [*classes, *self.snapshot.objects]
-        lost = []
+        if self._rank_data is None:
+            refused = dict.fromkeys(
+                _sample_data(self.snapshot.roots), "it may hold the failed rank's share of the data"
+            )
+        else:
+            refused = dict.fromkeys(self._rank_data, "it differs from rank to rank")
+        values = {**self.extra_state(), _RESULT: self.result, "hook count": RemovableHandle.next_id}
+        values["random streams"] = self._random_states
+        return _Packer(self.snapshot, classes).pack(values, refused)._replace(has_result=self.result is not None)
 
-        def can_send(value: Any, name: str = "", refused: tuple[type, ...] = ()) -> bool:
-            try:
-                _trial_copy(value, known, refused)
-            except Exception as error:
-                log.debug(f"State stays in the worker: {error!r}")
-                lost.extend([f"{name} ({error!r})"] if name else [])
-                return False
-            return True
-
-        moved = self.snapshot.moved_parameters()
-        changes, state_dicts = [], []
-        for index, root in enumerate(self.snapshot.roots):
-            found = self.snapshot.changes(index)
-            # All or nothing, or a flag might claim that data is loaded which stayed behind
-            if can_send(found, refused=(Dataset, DataLoader)):
-                changes += found
-            elif isinstance(root, Module):
-                changes += [change for change in _weight_changes(root, found) if can_send(change, "new submodules")]
-            elif hasattr(root, "state_dict") and (state := copy.deepcopy(root.state_dict())):
-                state_dicts += [(root, state)] if can_send(state, f"the state of {type(root).__name__}") else []
-        changes += [_Change(old, _data_of(new)) for old, new in moved]
-        extra = {name: value for name, value in self.extra_state().items() if can_send(value, f"the {name}")}
-        result = [self.result] if can_send(self.result, "the function's result") else []
-
-        # One pickle, so that an optimizer and a module that were made in the worker still share their parameters
-        indices = {id(obj): index for index, obj in enumerate(known)}
-        aliases = {id(new): indices[id(old)] for old, new in moved if id(new) not in indices}
-        return _dumps((changes, state_dicts, extra, result, lost), known, aliases)
-
-    def restore(self, pickled: _Pickled, classes: Sequence[type], backend_name: str) -> None:
+    def restore(self, hand_back: _HandBack, classes: Sequence[type], backend_name: str) -> None:
         """Unpacks in the main process what :meth:`collect` has packed."""
-        changes, state_dicts, extra, result, lost = _loads(pickled, [*classes, *self.snapshot.objects])
-        _apply_changes(changes)
-        for root, state in state_dicts:
-            root.load_state_dict(state)
-        self.restore_extra_state(extra)
-        self.restored = True
+        values, lost = _unpack(hand_back, self.snapshot, classes)
+        # Or a later hook would take the key of one that has come back
+        RemovableHandle.next_id = max(RemovableHandle.next_id, values.get("hook count", 0))
+        if values.get("random streams"):
+            _continue_streams(values["random streams"])
+        self.restore_extra_state(values)
+        self.restored = bool(values)
         message = f"This could not be sent from the {backend_name} workers to the main process: {'; '.join(lost)}."
-        if not result:
+        if hand_back.has_result and _RESULT not in values:
             raise TypeError(f"{message} Return only objects that can be pickled.")
+        self.result = values.get(_RESULT)
         if lost:
-            rank_zero_warn(f"{message} Checkpoints that were saved during the run are complete.")
-        (self.result,) = result
+            rank_zero_warn(
+                f"{message} Here it is as it was before the run, and checkpoints that were saved during the run are"
+                " complete. To have the rest come back, delete the attribute at the end, for example in `teardown`."
+            )
 
 
-def _weight_changes(root: Module, changes: list[_Change]) -> list[_Change]:
-    tables = {
-        id(table) for module in root.modules() for table in (module._parameters, module._buffers, module._modules)
-    }
-    tensors = {id(tensor) for tensor in (*root.parameters(), *root.buffers())}
-    return [change for change in changes if id(change.target) in tables or id(change.target) in tensors]
+def _optimizers_of(roots: list[Any]) -> list[Any]:
+    """The optimizers and schedulers of the roots' parameters, wherever they are kept, as in a global variable."""
+    # torch marks a class when it makes its first instance, so most first launches need no search
+    used = [cls for cls in get_all_subclasses(Optimizer) if hasattr(cls.step, "hooked")]
+    own = {id(parameter) for root in roots if isinstance(root, Module) for parameter in root.parameters()}
+    if not used or not own:
+        return []
+    classes = {*used, *get_all_subclasses(LRScheduler)}
+    heap = gc.get_objects()
+    found = list(compress(heap, map(classes.__contains__, map(type, heap))))
+    optimizers = [
+        obj
+        for obj in found
+        if any(id(item) in own for group in vars(obj).get("param_groups", ()) for item in group["params"])
+    ]
+    return optimizers + [obj for obj in found if any(vars(obj).get("optimizer") is other for other in optimizers)]

@@ -5,8 +5,10 @@ import inspect
 import operator
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Optional
 
 from torch.nn import Module
@@ -14,19 +16,15 @@ from torch.nn import Module
 from lightning.fabric.loggers.csv_logs import CSVLogger
 from lightning.fabric.loggers.tensorboard import TensorBoardLogger
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _pack_error, _unpack_error
+from lightning.fabric.strategies.launchers.supervised.hand_back import _apply_changes, _Table
 from lightning.fabric.strategies.launchers.supervised.job import _Job
-from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _loads, _Pickled, _trial_copy
-from lightning.fabric.strategies.launchers.supervised.snapshot import (
-    _ATOMS,
-    _apply_changes,
-    _Change,
-    _children,
-    _Snapshot,
-)
+from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _is_resource, _loads, _Pickled
+from lightning.fabric.strategies.launchers.supervised.snapshot import _ATOMS, _Snapshot
+from lightning.fabric.strategies.launchers.supervised.watches import _Attributes, _Change, _Unsendable
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 
 _WRITING_METHODS = ("log_metrics", "log_hyperparams", "log_graph", "after_save_checkpoint", "save", "finalize")
-_THREAD_SEARCH_DEPTH = 5
+_THREAD_SEARCH_DEPTH, _THREAD_SEARCH_WIDTH = 5, 10_000
 # Once a library has run threads in the main process it may keep native ones, and hang in any later fork
 _threaded_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
@@ -55,8 +53,7 @@ class _LaunchedLoggers:
         modules = [root for root in job.snapshot.roots if isinstance(root, Module)]
         self._known_in_calls = [*classes, *job.snapshot.constants, *modules]
         local = [logger for logger in self._loggers if id(logger) not in self._remote]
-        self._snapshot = _Snapshot(local, [*job.snapshot.constants, *job.snapshot.roots])
-        self._known = [*classes, *self._snapshot.objects]
+        self._snapshot = _Snapshot(local, [*job.snapshot.constants, *job.snapshot.roots], is_connection=_is_resource)
 
     def enter_process(self) -> None:
         """Prepares a worker process, before its ranks start."""
@@ -64,7 +61,7 @@ class _LaunchedLoggers:
             vars(logger).update(self._worker_states.get(id(logger), {}))
         for cls in {type(logger) for logger in self._loggers}:
             self._redirect(cls, cls in _threaded_classes)
-        self._snapshot.mark()
+        self._snapshot.mark(again=True)
 
     def enter_rank(self, channel: _Channel, broadcast: Callable[[Any], Any]) -> None:
         """Gives all ranks the version that rank 0 picks. Returns once every rank has called it."""
@@ -93,24 +90,28 @@ class _LaunchedLoggers:
 
     def collect(self, essentials_only: bool = False) -> _Pickled:
         """Packs the loggers' state. The essentials keep a later stage in the same folder and file."""
-        changes = []
+        if not self._snapshot.roots:
+            return _dumps([], [])
+        table, changes = _Table(self._snapshot, self._classes), []
+        found, table.known = ({}, table.known) if essentials_only else self._snapshot.changes()
         for index, logger in enumerate(self._snapshot.roots):
+            complete = [
+                change
+                for place in found
+                # The main process keeps its own connection
+                if place.root == index and not (place.attribute == "_experiment" and id(logger) in self._worker_states)
+                for change in found[place]
+                if not isinstance(change.contents, _Unsendable)
+            ]
+            if not essentials_only and table.problem_with(complete) is None:
+                changes += complete
+                continue
             names = ("_version", "_experiment") if isinstance(logger, CSVLogger) else ("_version",)
-            found = [_Change(logger, ({name: vars(logger)[name] for name in names if name in vars(logger)}, []))]
-            if not essentials_only:
-                with suppress(Exception):
-                    complete = self._snapshot.changes(index)
-                    if id(logger) in self._worker_states:  # the main process keeps its own connection
-                        for change in complete:
-                            if change.target is logger:
-                                change.contents[0].pop("_experiment", None)
-                    _trial_copy(complete, self._known)
-                    found = complete
-            changes += found
-        return _dumps(changes, self._known)
+            changes += [_Change(_Attributes._write, logger, item) for item in vars(logger).items() if item[0] in names]
+        return table.dumps(changes)
 
     def restore(self, pickled: _Pickled) -> None:
-        _apply_changes(_loads(pickled, self._known))
+        _apply_changes(_Table(self._snapshot, self._classes).loads(pickled))
 
     def serve(self, pickled: _Pickled) -> tuple:
         """Runs in the main process a call that rank 0 has made."""
@@ -198,4 +199,9 @@ def _has_running_thread(obj: Any, depth: int, seen: set[int]) -> bool:
     if depth == 0 or id(obj) in seen or issubclass(type(obj), (*_ATOMS, Module)) or inspect.ismodule(obj):
         return False
     seen.add(id(obj))
-    return any(_has_running_thread(child, depth - 1, seen) for child in _children(obj))
+    if isinstance(obj, (list, set, deque)):
+        children = list(islice(obj, _THREAD_SEARCH_WIDTH))
+    else:
+        table = obj if isinstance(obj, dict) else getattr(obj, "__dict__", {})
+        children = list(islice(dict.values(table) if isinstance(table, dict) else (), _THREAD_SEARCH_WIDTH))
+    return any(_has_running_thread(child, depth - 1, seen) for child in children)

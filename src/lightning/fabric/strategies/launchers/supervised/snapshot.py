@@ -1,183 +1,310 @@
-"""Finds what a worker has changed in objects that it got through ``fork``, and repeats that in the main process."""
+"""Finds what a worker has changed in objects that it got through ``fork``."""
 
+import copyreg
+import datetime
+import decimal
+import io
 import logging
+import pathlib
+import queue
+import re
+import struct
+import threading
 import types
 import weakref
-import zlib
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
-from typing import Any, NamedTuple, Optional
+from itertools import chain, compress, count, repeat
+from operator import eq, is_
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from fsspec import AbstractFileSystem
 from torch import Tensor
 from torch.nn import Module, Parameter
-from torch.utils.data import DataLoader, Dataset
 
+from lightning.fabric.strategies.launchers.supervised import watches
+from lightning.fabric.strategies.launchers.supervised.board import _tick
 from lightning.fabric.strategies.launchers.supervised.pickling import _is_resource
+from lightning.fabric.strategies.launchers.supervised.watches import _Change, _Watch
 
-_ATOMS = (type(None), bool, int, float, complex, str, bytes, type, Enum)
-_SEQUENCES = (list, set, deque)
-_ARRAYS = (Tensor, np.ndarray)
-_CONSTANTS = (
-    *weakref.ProxyTypes,
-    types.FunctionType,
-    types.MethodType,
-    types.ModuleType,
-    logging.Logger,
-    AbstractFileSystem,
-    Dataset,
-    DataLoader,
+_ATOMS = (
+    *(type(None), int, float, complex, str, bytes, range, type, Enum, re.Pattern, pathlib.PurePath, decimal.Decimal),
+    *(datetime.date, datetime.time, datetime.timedelta, np.generic, np.dtype, torch.dtype, torch.device),
 )
-_MAX_ITEMS = 100_000  # the items of a larger container are not looked into
-_MAX_CHECKSUM_BYTES = 2**24  # a larger tensor is watched through its version counter, and a larger array not at all
+_CONSTANTS = (*weakref.ProxyTypes, weakref.ref, types.ModuleType, logging.Logger, logging.Handler, AbstractFileSystem)
+_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinMethodType)
+_CONTAINERS = (OrderedDict, defaultdict, dict, list, set, deque, tuple, frozenset)
+_IN_MEMORY = (io.StringIO, io.BytesIO, queue.Queue, queue.SimpleQueue, threading.Event)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Semaphore, threading.local)
+_MODULE_TABLES = frozenset(vars(Module()))  # a module's weights, submodules and hooks
+_FEW_TYPES = 3  # up to which a pass in C for each is faster than one in Python
+_BATCH = 2048  # objects to a watch: a change in one has the others of its watch compared one by one
 
 
-class _Change(NamedTuple):
-    """New contents for ``target``: the items of a container, the data of an array, or attributes to set and delete."""
+class _Place(NamedTuple):
+    """An attribute of a root, or of a submodule of a root."""
 
-    target: Any
-    contents: Any
+    root: int
+    holder: int  # its number among the known objects
+    attribute: str
+
+
+def _is_connection(obj: Any) -> bool:
+    return _is_resource(obj) and not issubclass(type(obj), (io.IOBase, *_IN_MEMORY, *_LOCKS))
+
+
+def _ignores_nothing(holder: Any, attribute: str) -> bool:
+    return False
 
 
 class _Snapshot:
-    """Lists the objects that can be reached from some roots. Made before the fork, so both sides have the same list.
+    """Numbers the objects that can be reached from some roots, and notes their state. Made before the fork.
 
     Args:
         roots: The objects whose changes are wanted, each with all that it holds.
         constants: Objects that the roots may refer to, and that are not looked into.
+        ignores: Tells the attributes of a root that are not looked into.
+        is_connection: Tells the attributes that make an object a client, which is not looked into.
 
     """
 
-    def __init__(self, roots: Iterable[Any], constants: Iterable[Any] = ()) -> None:
-        self.roots = list(roots)
-        self.constants = list(constants)
-        self._watched: list[list[Any]] = []  # for each root
-        self._marks: dict[int, Any] = {}
-        seen = {id(obj) for obj in (*self.roots, *self.constants)}
-        for root in self.roots:
-            self._watched.append([root])
-            pending = list(_children(root))
-            while pending:
-                obj = pending.pop()
-                if issubclass(type(obj), _ATOMS) or id(obj) in seen:
-                    continue
-                seen.add(id(obj))
-                if issubclass(type(obj), (tuple, frozenset)):
-                    pending += obj
-                elif _is_watchable(obj):
-                    self._watched[-1].append(obj)
-                    pending += _children(obj)
-                else:
-                    self.constants.append(obj)
+    def __init__(
+        self,
+        roots: Iterable[Any],
+        constants: Iterable[Any] = (),
+        ignores: Callable[[Any, str], bool] = _ignores_nothing,
+        is_connection: Callable[[Any], bool] = _is_connection,
+    ) -> None:
+        self.roots, self.constants = list(roots), list(constants)
+        self._ignores, self._is_connection = ignores, is_connection
+        self.objects: list[Any] = []
+        self.known: dict[int, int] = {}  # each object's number, by its `id`
+        self._watches: list[tuple[_Place, _Watch]] = []
+        self._parameters: list[tuple[Module, dict]] = []
 
-    @property
-    def objects(self) -> list[Any]:
-        return [*self.constants, *(obj for watched in self._watched for obj in watched)]
+        self._add([*self.roots, *self.constants])
+        holders = [
+            (index, holder)
+            for index, root in enumerate(self.roots)
+            for holder in (root, *(self._add(list(root.modules())) if isinstance(root, Module) else ()))
+        ]
+        modules = [(index, holder) for index, holder in holders if isinstance(holder, Module)]
+        for index, module in modules:  # first, so that weights belong to their module whatever else holds them
+            place = _Place(index, self.known[id(module)], "_parameters")
+            for cls, weights in _by_type(self._add([item for item in module._parameters.values() if item is not None])):
+                self._keep(place, self._watches_for(cls, weights, are_weights=True))
+            self._walk(place, [value for name, value in vars(module).items() if name in _MODULE_TABLES])
+            self._parameters.append((module, dict(module._parameters)))
+        for index, holder in holders:
+            place = _Place(index, self.known[id(holder)], "")
+            attributes = dict(getattr(holder, "__dict__", {}))
+            for name, value in attributes.items():
+                if ignores(holder, name):
+                    self._add([value])
+                elif id(value) not in self.known and not issubclass(type(value), _ATOMS):
+                    self._walk(place._replace(attribute=name), [value])
+            self._keep(place, _python_watches(type(holder), [holder]))
+        self._mark()
 
-    def mark(self) -> None:
-        """Notes the present state, in the worker."""
-        self._marks = {id(obj): _state_of(obj) for watched in self._watched for obj in watched}
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "known": None}
 
-    def changes(self, root_index: int) -> list[_Change]:
-        """What has changed under one root since :meth:`mark`."""
-        return [change for obj in self._watched[root_index] if (change := _change_of(obj, self._marks[id(obj)]))]
+    def mark(self, again: bool = False) -> None:
+        """Notes the present state in a copy of the snapshot, or ``again`` in the original."""
+        if again or self.known is None:
+            self.known = dict(zip(map(id, self.objects), count()))
+            for _, watch in self._watches:
+                watch.before = None
+            self._mark()
+
+    def forget(self) -> None:
+        """Lets go of the old state, which only the workers need."""
+        self._watches.clear()
+
+    def changes(self) -> tuple[dict[_Place, list[_Change]], dict[int, int]]:
+        """What has changed, and the numbers of the objects that can stay the same ones in the main process."""
+        known, replaced = self.known, set()  # type: ignore[var-annotated]
+        while True:
+            found = [(place, change) for place, watch in self._watches for change in _ask(watch, known, replaced)]
+            further = {id(change.target) for _, change in found if change.write is None}
+            # An object is rebuilt before any change is made, so it can't be built from parts that are yet to change
+            rebuilt = [change.target for _, change in found if change.write in (None, watches._write_rebuilt)]
+            parts = {id(part) for obj in rebuilt if not isinstance(obj, tuple) for part in watches._parts_of(obj)}
+            further |= {id(change.target) for _, change in found if id(change.target) in parts and _is_plain(change)}
+            if not (further := further - replaced):
+                break
+            # These can't be changed in place, which in turn changes whatever refers to them
+            known = known if replaced else dict(known)
+            replaced |= further
+            for key in further:
+                del known[key]
+
+        changes = defaultdict(list)
+        for place, change in found:
+            if id(change.target) in replaced:
+                continue
+            if not place.attribute and change.write in (watches._Attributes._write, watches._Slots._write):
+                place = place._replace(attribute=change.contents[0]) if self._holds(place, change) else place
+            if not self._ignores(self.objects[place.holder], place.attribute):
+                changes[place].append(change)
+        return changes, known
 
     def moved_parameters(self) -> list[tuple[Parameter, Parameter]]:
-        """Pairs each original parameter with the one that a move to or from the device has put in its place."""
+        """Pairs each original parameter with the one that a call of ``Module.to`` has put in its place."""
         pairs: dict[int, tuple[Parameter, Parameter]] = {}
-        taken = set()
-        for module in (obj for watched in self._watched for obj in watched if isinstance(obj, Module)):
-            for name, old in self._marks.get(id(getattr(module, "_parameters", None)), {}).items():
-                new: Any = module._parameters.get(name)
-                if type(old) is type(new) is Parameter and old is not new and old.is_cpu and id(new) not in taken:
-                    taken.add(id(pairs.setdefault(id(old), (old, new))[1]))
-        return list(pairs.values())
+        taken = {id(item) for root in self.roots if isinstance(root, Module) for item in root.parameters()}
+        taken &= self.known.keys()
+        for module, before in self._parameters:
+            for name, old in before.items():
+                new: Any = dict(module._parameters).get(name)
+                if type(old) is type(new) is Parameter and old.is_cpu and taken.isdisjoint((id(old), id(new))):
+                    pairs[id(old)] = (old, new)
+                    taken |= {id(old), id(new)}
+        return [pair for pair in pairs.values() if id(pair[1]) not in self.known]
+
+    def _holds(self, place: _Place, change: _Change) -> bool:
+        return change.target is self.objects[place.holder]
+
+    def _mark(self) -> None:
+        for _, watch in self._watches:
+            with suppress(Exception):  # it is then reported as unreadable
+                watch.mark(self.known)
+
+    def _add(self, objects: list[Any]) -> list[Any]:
+        """Numbers those that have no number yet, and returns them."""
+        first = len(self.objects)
+        numbers = list(map(self.known.setdefault, map(id, objects), count(first)))
+        if len(self.known) - first < len(objects):
+            objects = list(compress(objects, map(eq, numbers, count(first))))
+            self.known.update(zip(map(id, objects), count(first)))
+        self.objects += objects
+        return objects
+
+    def _keep(self, place: _Place, found: list[_Watch]) -> None:
+        self._watches += [(place, watch) for watch in found]
+        self._walk(place, [child for watch in found for part in watch.children() for child in part])
+
+    def _walk(self, place: _Place, level: list[Any]) -> None:
+        pending = [level]
+        while pending:
+            for cls, objects in _by_type(pending.pop()):
+                for start in range(0, len(objects), _BATCH):
+                    batch = objects[start : start + _BATCH]
+                    is_constant = cls is tuple and not _by_type(list(chain.from_iterable(batch)))
+                    if is_constant or not (batch := self._add(batch)):
+                        continue
+                    try:
+                        found = self._watches_for(cls, batch)
+                        pending += [part for watch in found for part in watch.children()]
+                    except Exception:  # a proxy, whose state is somewhere else
+                        found = []
+                    self._watches += [(place, watch) for watch in found]
+                    if not found:
+                        self.constants += batch
+                    if cls in _FUNCTIONS:
+                        pending.append([part for function in batch for part in _bound_to(function)])
+
+    def _watches_for(self, cls: type, objects: list[Any], are_weights: bool = False) -> list[_Watch]:
+        if cls in _CONTAINERS:
+            return [_container_watch(cls, objects)]
+        if cls is types.CellType:
+            return [watches._Slots(objects, ["cell_contents"])]
+        if issubclass(cls, (*_CONSTANTS, *_FUNCTIONS)) or (
+            _is_resource(objects[0]) and not issubclass(cls, _IN_MEMORY)
+        ):
+            return []
+        if issubclass(cls, Tensor):
+            return [watches._Tensors(objects, are_weights), *_python_watches(cls, objects)]
+        if issubclass(cls, np.ndarray):
+            return [watches._Arrays(objects, None), *_python_watches(cls, objects)]
+        if _is_native(cls) and not issubclass(cls, Module):
+            return _reduced_watches(cls, objects, False)
+        if cls.__dictoffset__ and not issubclass(cls, Module):
+            values: list[Any] = list(chain.from_iterable(map(dict.values, map(vars, objects))))  # type: ignore[arg-type]
+            samples = [group[0] for _, group in _by_type(values)]
+            if any(map(self._is_connection, samples)) and not issubclass(cls, _IN_MEMORY):
+                return [watches._Clients(objects, None)]
+            # The class knows best what is state and what a cache, and how to read a native part
+            has_own_way = cls.__reduce__ is not object.__reduce__ and _base_of(cls) is object
+            has_own_way = has_own_way or (hasattr(cls, "__setstate__") and any(map(_is_opaque, samples)))
+            if has_own_way and watches._reduce(objects[0]) is not None:
+                return _reduced_watches(cls, objects, not _slots_of(cls))
+        return _python_watches(cls, objects)
 
 
-def _apply_changes(changes: Iterable[_Change]) -> None:
-    for target, contents in changes:
-        if isinstance(target, Tensor):
-            if not isinstance(target, Parameter) and (target.shape, target.dtype) == (contents.shape, contents.dtype):
-                with torch.inference_mode(target.is_inference()):
-                    target.detach().copy_(contents)
-            else:
-                target.data = contents.data
-            if target.is_leaf and not target.is_inference():
-                target.requires_grad_(contents.requires_grad)
-        elif isinstance(target, np.ndarray):
-            target[...] = contents
-        elif isinstance(target, dict):
-            target.clear()
-            for key, value in contents.items():
-                target[key] = value
-        elif isinstance(target, _SEQUENCES):
-            target.clear()
-            (target.update if isinstance(target, set) else target.extend)(contents)
-        else:
-            attributes, deleted = contents
-            object.__setattr__(target, "__class__", attributes.pop("__class__", type(target)))
-            vars(target).update(attributes)
-            for name in deleted:
-                vars(target).pop(name, None)
+def _is_plain(change: _Change) -> bool:
+    return type(change.target) in (*_CONTAINERS, np.ndarray)
 
 
-def _is_watchable(obj: Any) -> bool:
-    cls = type(obj)
-    if issubclass(cls, (dict, *_SEQUENCES, *_ARRAYS, Module)):
-        return True
-    if issubclass(cls, _CONSTANTS) or _is_resource(obj) or type(getattr(obj, "__dict__", None)) is not dict:
+def _ask(watch: _Watch, known: dict[int, int], replaced: set[int]) -> list[_Change]:
+    _tick()
+    try:
+        return list(watch.changes(known, replaced))
+    except Exception as error:
+        return [watches._refuse(watch.objects[0], f"it could not be read: {error!r}")]
+
+
+def _by_type(objects: list[Any]) -> list[tuple[type, list[Any]]]:
+    """Leaves out those that can't change."""
+    classes = set(map(type, objects))
+    changing = [cls for cls in classes if not issubclass(cls, _ATOMS)]
+    if len(changing) > _FEW_TYPES:
+        groups = defaultdict(list)
+        for obj in objects:
+            groups[type(obj)].append(obj)
+        return [(cls, groups[cls]) for cls in changing]
+    if len(classes) == 1:
+        return [(cls, objects) for cls in changing]
+    return [(cls, list(compress(objects, map(is_, map(type, objects), repeat(cls))))) for cls in changing]
+
+
+def _bound_to(function: Any) -> list[Any]:
+    if type(function) is types.FunctionType:
+        return [function.__closure__, function.__defaults__, function.__kwdefaults__]
+    return [function.__self__, getattr(function, "__func__", None)]
+
+
+def _container_watch(base: type, objects: list[Any]) -> _Watch:
+    return (watches._Entries if issubclass(base, dict) else watches._Items)(objects, base)
+
+
+def _base_of(cls: type) -> type:
+    return next((base for base in _CONTAINERS if issubclass(cls, base)), object)
+
+
+def _slots_of(cls: type) -> list[str]:
+    return copyreg._slotnames(cls)  # type: ignore[attr-defined]
+
+
+def _python_watches(cls: type, objects: list[Any]) -> list[_Watch]:
+    found: list[_Watch] = [watches._Class(objects, cls)]
+    if (base := _base_of(cls)) is not object:
+        found.append(_container_watch(base, objects))
+    if cls.__dictoffset__:
+        found.append(watches._Attributes(objects, None))
+    if names := _slots_of(cls):
+        found.append(watches._Slots(objects, names))
+    return found
+
+
+def _reduced_watches(cls: type, objects: list[Any], is_all_attributes: bool) -> list[_Watch]:
+    plain = [watches._PlainAttributes(objects, None)] if cls.__dictoffset__ else []
+    return [watches._Reduced(objects, is_all_attributes), *plain]
+
+
+def _is_native(cls: type) -> bool:
+    """Whether its instances are larger than what Python can see of them."""
+    base = _base_of(cls)
+    pointers = len(_slots_of(cls)) + (cls.__dictoffset__ != base.__dictoffset__ and cls.__dictoffset__ != -1)
+    pointers += cls.__weakrefoffset__ > 0 and not base.__weakrefoffset__
+    return cls.__basicsize__ > base.__basicsize__ + pointers * struct.calcsize("P")
+
+
+def _is_opaque(obj: Any) -> bool:
+    if issubclass(type(obj), (*_CONSTANTS, *_FUNCTIONS, Tensor, np.ndarray)) or _is_resource(obj):
         return False
-    # The state of a client, pool or writer means nothing in another process
-    return not any(map(_is_resource, vars(obj).values()))
-
-
-def _children(obj: Any) -> Iterator[Any]:
-    if isinstance(obj, (dict, *_SEQUENCES)):
-        if len(obj) <= _MAX_ITEMS:
-            yield from list(dict.values(obj) if isinstance(obj, dict) else obj)
-    elif not isinstance(obj, _ARRAYS):
-        yield from list(getattr(obj, "__dict__", {}).values())
-
-
-def _state_of(obj: Any) -> Any:
-    if isinstance(obj, _ARRAYS):
-        return _array_state(obj)
-    if isinstance(obj, dict):
-        return dict(obj.items())
-    if isinstance(obj, _SEQUENCES):
-        return list(obj)
-    return {**getattr(obj, "__dict__", {}), "__class__": type(obj)}
-
-
-def _array_state(array: Any) -> tuple:
-    version = checksum = None
-    with suppress(Exception):  # not every kind of tensor has these
-        if isinstance(array, Tensor) and not array.is_inference():
-            # Holding the storage keeps its address from being used again
-            version = (array._version, array.requires_grad, array.data_ptr(), array.untyped_storage())
-        if not isinstance(array, Parameter) and array.nbytes <= _MAX_CHECKSUM_BYTES:
-            data = array.detach().reshape(-1).view(torch.uint8).numpy() if isinstance(array, Tensor) else array
-            checksum = zlib.crc32(data.tobytes())
-    return version, checksum
-
-
-def _change_of(obj: Any, before: Any) -> Optional[_Change]:
-    now = _state_of(obj)
-    if isinstance(obj, _ARRAYS):
-        return None if now == before else _Change(obj, _data_of(obj) if isinstance(obj, Tensor) else obj.view())
-    if isinstance(obj, _SEQUENCES):
-        return None if list(map(id, now)) == list(map(id, before)) else _Change(obj, now)
-    changed = {key: value for key, value in now.items() if key not in before or before[key] is not value}
-    deleted = [key for key in before if key not in now]
-    if not changed and not deleted:
-        return None
-    return _Change(obj, now if isinstance(obj, dict) else (changed, deleted))
-
-
-def _data_of(tensor: Tensor) -> Tensor:
-    """The tensor under another identity, so that it is sent as data and not as a reference."""
-    return tensor.detach().requires_grad_(tensor.requires_grad and tensor.is_leaf)
+    return _is_native(type(obj)) and watches._reduce(obj) is None

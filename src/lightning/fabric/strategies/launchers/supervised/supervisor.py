@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Optional
 
 from lightning.fabric.strategies.launchers.supervised.backend import _Backend
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _unpack_error
+from lightning.fabric.strategies.launchers.supervised.hand_back import _HandBack
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.launch import _Launch
 from lightning.fabric.strategies.launchers.supervised.pickling import _Pickled
@@ -69,7 +70,7 @@ class _Supervisor:
         self._failures: list[_Failure] = []
         self._awaited = {"loggers"}  # the messages that are worth waiting for after a failure
         self._outcome: Optional[str] = None  # of the rank that has sent its state
-        self._state: Optional[_Pickled] = None
+        self._state: Optional[_HandBack] = None
         self._rescuer: tuple[Optional[int], int] = (None, 0)  # the failed rank that sends its state, and its ticks
 
     def run(self) -> Any:
@@ -227,7 +228,7 @@ class _Supervisor:
     def _on_rescuing(self, _: _Channel, rank: int) -> None:
         self._rescuer = (rank, 0)
 
-    def _on_state(self, _: _Channel, state: Optional[_Pickled], outcome: str) -> None:
+    def _on_state(self, _: _Channel, state: Optional[_HandBack], outcome: str) -> None:
         self._awaited.discard("state")
         if self._outcome is None:
             self._state, self._outcome = state, outcome

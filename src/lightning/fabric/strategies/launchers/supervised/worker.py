@@ -54,6 +54,7 @@ class _Worker:
             progress.stopping = True  # from here on, a signal waits for the state
             # Also runs what is pending, so that one rank can then read tensors alone
             backend.barrier("end of the launched function")
+            job.compare_ranks()
             if _speaks_for_host():
                 self._send_loggers(channel, failed=stopped)
                 channel.send("state", job.collect(launch.classes), "stopped" if stopped else "finished")

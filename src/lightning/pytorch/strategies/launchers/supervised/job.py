@@ -19,6 +19,7 @@ from lightning.pytorch.trainer.states import TrainerFn, TrainerState
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 _METRICS = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
+_DRAWING = ("progress", "progress_bar", "progress_bar_id")
 _PLAIN = (type(None), int, float, str, Enum, _BaseProgress, TrainerState)
 
 
@@ -27,12 +28,20 @@ class _TrainerJob(_Job):
         self._trainer = trainer
         candidates = (*args, *kwargs.values(), trainer.datamodule)
         datamodules = [candidate for candidate in candidates if isinstance(candidate, pl.LightningDataModule)]
-        bars = [callback for callback in trainer.callbacks if isinstance(callback, ProgressBar)]
-        callbacks = [callback for callback in trainer.callbacks if not isinstance(callback, ProgressBar)]
-        stateful = [trainer.lightning_module, *datamodules, *callbacks]
-        constants = [*_components(trainer), trainer.strategy, trainer.profiler, *bars]
+        stateful = [trainer.lightning_module, *datamodules, *trainer.callbacks]
+        constants = [*_components(trainer), trainer.strategy, trainer.profiler]
         super().__init__(function, args, kwargs, stateful, constants, trainer.loggers)
         self.ran_exception_hooks = False
+
+    @override
+    def may_train(self) -> bool:
+        return self._trainer.state.fn == TrainerFn.FITTING
+
+    @staticmethod
+    @override
+    def ignores(holder: Any, attribute: str) -> bool:
+        # What a progress bar draws with belongs to the worker's terminal
+        return isinstance(holder, ProgressBar) and (attribute.startswith("_") or attribute.endswith(_DRAWING))
 
     @override
     def open_loggers(self) -> None:
@@ -88,7 +97,7 @@ class _TrainerJob(_Job):
     def restore_extra_state(self, state: dict[str, Any]) -> None:
         super().restore_extra_state(state)
         trainer = self._trainer
-        for component, attributes in state["progress"]:
+        for component, attributes in state.get("progress", ()):
             vars(component).update(attributes)
         vars(trainer._logger_connector).update(state.get("metrics", {}))
         trainer.callbacks = state.get("callbacks", trainer.callbacks)

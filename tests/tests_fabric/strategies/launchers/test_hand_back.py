@@ -1,0 +1,342 @@
+"""The hand-back of state, across a real fork but with no devices."""
+
+import array
+import collections
+import copy
+import dataclasses
+import functools
+import io
+import itertools
+import multiprocessing
+import queue
+import random
+import sys
+import threading
+import types
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import parametrizations, parametrize, prune
+from torch.utils.data import TensorDataset
+
+from lightning.fabric.strategies.launchers.supervised.channel import _Channel
+from lightning.fabric.strategies.launchers.supervised.job import _Job
+from lightning.fabric.strategies.launchers.supervised.pickling import _all_classes
+
+pd, Image = pytest.importorskip("pandas"), pytest.importorskip("PIL.Image")
+
+
+def _hand_back(function, *roots):
+    """Calls ``function`` in a fork, and returns the warnings that its hand-back gives."""
+    job, classes = _Job(function, (), {}, roots, [], []), _all_classes()
+    ours, theirs = _Channel.pair()
+
+    def work():
+        torch.set_num_threads(1)
+        job.run()
+        job._rank_data = set()
+        theirs.send(job.collect(classes))
+
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+    theirs.close()
+    (state,) = ours.receive()
+    ours.close()
+    worker.join()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        job.restore(state, classes, "test")
+    return job.result, [str(item.message) for item in caught]
+
+
+class Holder:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    value: object = 0
+
+
+class Locked:
+    def __init__(self):
+        self.lock, self.value = threading.Lock(), 0
+
+
+class Reopened:
+    value = 0
+
+    def __reduce__(self):
+        return Reopened, ()
+
+
+class Items(list):
+    value = 0
+
+
+def _counter():
+    value = 0
+
+    def count(step):
+        nonlocal value
+        value += step
+        return value
+
+    return count
+
+
+def _numbers():
+    yield from range(100)
+
+
+def _frame():
+    return pd.DataFrame({"a": [0.0, 1.0]})
+
+
+def _image():
+    return Image.new("L", (2, 2))
+
+
+def _set(key, value):
+    return lambda obj: obj.__setitem__(key, value)
+
+
+def _set_value(obj):
+    obj.value = 7
+
+
+def _next_of_copy(obj):
+    return next(copy.copy(obj))
+
+
+# name: how to make one, change it and read it
+LEAVES = {
+    "list": (lambda: [1, 2], lambda obj: obj.insert(1, 5), list),
+    "dict": (lambda: {"a": 1}, _set("b", 2), dict),
+    "set": (lambda: {1}, lambda obj: obj.add(2), set),
+    "deque": (lambda: collections.deque([1, 2], maxlen=2), lambda obj: obj.append(3), repr),
+    "ordered": (lambda: collections.OrderedDict(a=1, b=2), lambda obj: obj.move_to_end("a"), repr),
+    "default": (lambda: collections.defaultdict(list), lambda obj: obj["a"].append(1), dict),
+    "counter": (lambda: collections.Counter("ab"), lambda obj: obj.update("bc"), dict),
+    "subclass": (Items, _set_value, lambda obj: obj.value),
+    "slots": (Slotted, _set_value, repr),
+    "own reduce": (Reopened, _set_value, lambda obj: obj.value),
+    "locked": (Locked, _set_value, lambda obj: obj.value),
+    "array": (lambda: array.array("f"), lambda obj: obj.append(1), list),
+    "bytearray": (lambda: bytearray(b"a"), lambda obj: obj.extend(b"b"), bytes),
+    "text": (io.StringIO, lambda obj: obj.write("a"), lambda obj: obj.getvalue()),
+    "bytes": (io.BytesIO, lambda obj: obj.write(b"a"), lambda obj: obj.getvalue()),
+    "queue": (queue.Queue, lambda obj: obj.put(1), lambda obj: list(obj.queue)),
+    "event": (threading.Event, lambda obj: obj.set(), lambda obj: obj.is_set()),
+    "random": (lambda: random.Random(0), lambda obj: obj.random(), lambda obj: obj.getstate()),
+    "numpy generator": (
+        lambda: np.random.default_rng(0),
+        lambda obj: obj.random(),
+        lambda obj: obj.bit_generator.state,
+    ),
+    "random state": (lambda: np.random.RandomState(0), lambda obj: obj.randn(), lambda obj: copy.deepcopy(obj).randn()),
+    "torch generator": (
+        torch.Generator,
+        lambda obj: torch.rand(1, generator=obj),
+        lambda obj: obj.get_state().tolist(),
+    ),
+    "ndarray": (lambda: np.zeros((2, 3)).T, _set(0, 1), lambda obj: obj.tolist()),
+    "objects": (lambda: np.array([None, {}]), lambda obj: obj[1].update(a=1), repr),
+    "masked": (lambda: np.ma.array([1, 2], mask=[0, 0]), _set(0, np.ma.masked), lambda obj: obj.tolist()),
+    "tensor": (lambda: torch.zeros(2, 3).T, lambda obj: obj.data.add_(1), lambda obj: obj.tolist()),
+    "resized": (lambda: torch.zeros(2), lambda obj: obj.resize_(3).fill_(1), lambda obj: obj.tolist()),
+    "sparse": (lambda: torch.eye(2).to_sparse(), lambda obj: obj.mul_(2), lambda obj: obj.to_dense().tolist()),
+    "module": (lambda: nn.Linear(1, 1), lambda obj: obj.weight.data.add_(1), lambda obj: obj.weight.item()),
+    "dataset": (lambda: TensorDataset(torch.zeros(2)), lambda obj: obj.tensors[0].add_(1), lambda obj: repr(obj[0])),
+    "new column": (_frame, _set("b", 1), lambda obj: obj.to_dict()),
+    "cell": (_frame, lambda obj: obj.loc.__setitem__((0, "a"), 5.0), lambda obj: obj.to_dict()),
+    "series": (lambda: _frame()["a"].copy(), _set(0, 5.0), list),
+    "closure": (_counter, lambda obj: obj(1), lambda obj: obj(0)),
+    "partial": (lambda: functools.partial(max, [1]), lambda obj: obj.args[0].append(2), lambda obj: obj()),
+    "iterator": (lambda: iter([1, 2, 3]), next, _next_of_copy),
+    "count": (itertools.count, next, repr),
+    "image": (_image, lambda obj: obj.putpixel((0, 0), 9), lambda obj: obj.tobytes()),
+    "generator": (_numbers, next, lambda obj: obj.gi_frame.f_lasti),
+    "simple queue": (queue.SimpleQueue, lambda obj: obj.put(1), lambda obj: obj.qsize()),
+}
+REPLACED = {"count"}
+UNPICKLABLE = {"generator", "simple queue"}
+Pair = collections.namedtuple("Pair", "first second")
+# How to put an object into another, and to find it there
+NESTS = [
+    (lambda obj: [0, obj], lambda nest: nest[1]),
+    (lambda obj: (obj,), lambda nest: nest[0]),
+    (lambda obj: Pair(obj, 0), lambda nest: nest.first),
+    (lambda obj: {"key": obj}, lambda nest: nest["key"]),
+    (lambda obj: collections.deque([obj]), lambda nest: nest[0]),
+    (lambda obj: collections.UserDict(key=obj), lambda nest: nest["key"]),
+    (lambda obj: types.SimpleNamespace(value=obj), lambda nest: nest.value),
+    (Slotted, lambda nest: nest.value),
+    (lambda obj: functools.partial(print, obj), lambda nest: nest.args[0]),
+    (lambda obj: lambda: obj, lambda nest: nest()),
+]
+
+
+@pytest.mark.parametrize("name", LEAVES)
+def test_change_comes_back_in_place_or_is_named(name):
+    make, change, read = LEAVES[name]
+    obj = make()
+    root, before = Holder(thing=obj), read(obj)
+    expected, said = _hand_back(lambda: (change(obj), read(obj))[1], root)
+    assert expected != before
+    if name in UNPICKLABLE:
+        assert len(said) == 1
+        assert "`Holder.thing`" in said[0]
+    else:
+        assert (read(root.thing), said) == (expected, [])
+        assert root.thing is obj or name in REPLACED
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_change_in_nested_state_is_returned_or_named(seed):
+    chance, roots, cases = random.Random(seed), [Holder(), nn.Module()], []
+    for index, name in enumerate(chance.sample(list(LEAVES), 12)):
+        root, nests, obj = chance.choice(roots), chance.choices(NESTS, k=chance.randrange(4)), LEAVES[name][0]()
+        setattr(root, f"item{index}", functools.reduce(lambda inner, nest: nest[0](inner), nests, obj))
+        cases.append((root, f"item{index}", nests, name, chance.random() < 0.7))
+
+    def find(root, attribute, nests):
+        return functools.reduce(lambda outer, nest: nest[1](outer), reversed(nests), getattr(root, attribute))
+
+    def read_all():
+        return [LEAVES[name][2](find(*place)) for *place, name, _ in cases]
+
+    def hook():
+        for *place, name, changes in cases:
+            if changes:
+                LEAVES[name][1](find(*place))
+        return read_all()
+
+    before = read_all()
+    expected, said = _hand_back(hook, *roots)
+    assert len(said) == any(changes and name in UNPICKLABLE for *_, name, changes in cases), said
+    for (root, attribute, _, name, changes), old, new, now in zip(cases, before, expected, read_all()):
+        is_named = f"`{type(root).__name__}.{attribute}`" in "".join(said)
+        assert now == (old if is_named else new), (name, said)
+        assert changes or not is_named, (name, said)
+
+
+class Proxy:
+    def __getattribute__(self, name):
+        raise RuntimeError("Nothing stands behind this proxy.")
+
+
+def test_awkward_attributes_give_no_warning():
+    model = nn.Sequential(torch.jit.script(nn.Linear(1, 1)))
+    vars(model).update(proxy=Proxy(), cached=functools.lru_cache(abs), stream=_numbers(), out=sys.stdout)
+
+    def train():
+        model.cached(1)
+        nn.init.constant_(model[0].weight, 5)
+
+    assert _hand_back(train, model) == (None, [])
+    assert model[0].weight.item() == 5
+
+
+def test_one_change_among_many_objects():
+    rows = [{"id": index, "tags": []} for index in range(110_000)]
+    root, row = Holder(rows=rows), rows[105_000]
+    _hand_back(lambda: row["tags"].append(1) or rows.append(row), root)
+    assert root.rows is rows
+    assert rows[-1] is rows[105_000] is row
+    assert [index for index, item in enumerate(rows) if item["tags"]] == [105_000, 110_000]
+
+
+def _second_parametrization(model):
+    parametrize.register_parametrization(model[1], "bias", nn.Tanh())
+
+
+RESHAPES = {
+    "weight_norm": lambda model: parametrizations.weight_norm(model[0]),
+    "spectral_norm": lambda model: parametrizations.spectral_norm(model[0]),
+    "old weight_norm": lambda model: nn.utils.weight_norm(model[0]),
+    "old spectral_norm": lambda model: nn.utils.spectral_norm(model[0]),
+    "pruning": lambda model: prune.l1_unstructured(model[0], "weight", 0.5),
+    "second parametrization": _second_parametrization,
+    "removed parametrization": lambda model: parametrize.remove_parametrizations(model[1], "weight"),
+    "new parametrized layer": lambda model: model.append(parametrizations.orthogonal(nn.Linear(2, 2))),
+    "new lazy layer": lambda model: model.append(nn.LazyLinear(2)),
+    "hook": lambda model: model[0].register_forward_hook(lambda module, inputs, output: output + 1),
+    "cast": lambda model: model.double().float(),
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm.*deprecated")
+@pytest.mark.parametrize("beside", ["dataset", "generator"])
+@pytest.mark.parametrize("name", RESHAPES)
+def test_module_comes_back_whole(name, beside):
+    model = nn.Sequential(nn.Linear(3, 3), parametrizations.weight_norm(nn.Linear(3, 3)), nn.LazyLinear(2))
+    inputs, bias = torch.ones(1, 3), model[2].bias
+
+    def train():
+        RESHAPES[name](model)
+        model.data = {"dataset": TensorDataset(inputs + 1), "generator": _numbers()}[beside]
+        model.is_set_up = True
+        model(inputs)
+        for parameter in model.parameters():
+            parameter.data.mul_(1.5)
+        return model.eval()(inputs).tolist(), sorted(model.state_dict()), repr(model)
+
+    expected, said = _hand_back(train, model)
+    model.register_forward_hook(lambda *_: None)
+    model[0].register_forward_hook(lambda *_: None)
+    assert (model(inputs).tolist(), sorted(model.state_dict()), repr(model)) == expected
+    assert model[2].bias is bias
+    assert hasattr(model, "is_set_up") == hasattr(model, "data") == (beside != "generator") == (not said)
+    assert all("`Sequential.data`" in text and "`Sequential.is_set_up`" in text for text in said)
+
+
+def test_new_layer_with_an_unpicklable_attribute_keeps_its_weights():
+    model = nn.Sequential()
+
+    def train():
+        model.append(nn.Linear(1, 1))
+        model[0].stream = stream = _numbers()
+        model[0].register_forward_hook(lambda *_: stream and None)
+        return model[0].weight.item()
+
+    weight, (said,) = _hand_back(train, model)
+    assert model[0].weight.item() == weight
+    assert "`Sequential.0.stream`" in said
+    assert "`Sequential.0._forward_hooks`" in said
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_weights_survive_state_that_the_main_process_cannot_load(grows):
+    model = nn.Sequential(nn.Linear(1, 1))
+
+    def train():
+        sys.modules["only_in_the_worker"] = module = types.ModuleType("only_in_the_worker")
+        module.Thing = type("Thing", (), {"__module__": module.__name__})
+        model.thing = module.Thing()
+        model.extend([nn.Linear(1, 1)] * grows)
+        nn.init.constant_(model[0].weight, 5)
+
+    _, (said,) = _hand_back(train, model)
+    assert "only_in_the_worker" in said
+    weights = torch.load(said.partition("saved to ")[2].partition(".pt")[0] + ".pt") if grows else model.state_dict()
+    assert weights["0.weight"].item() == 5
+
+
+def test_optimizer_that_no_root_holds_gets_its_state():
+    model = nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1, momentum=0.5)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+
+    def train():
+        model.weight.grad = torch.ones(1, 1)
+        optimizer.step()
+        scheduler.step()
+
+    assert _hand_back(train, model) == (None, [])
+    assert optimizer.state[model.weight]["momentum_buffer"].item() == 1
+    assert (optimizer.param_groups[0]["lr"], scheduler.last_epoch) == (0.1, 1)
