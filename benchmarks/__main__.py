@@ -45,6 +45,10 @@ CASES: dict[str, Programs] = {
     "validation, 4000 batches": {"ours": _both("evaluate", batches=4000)["ours"]},  # stock takes many minutes
     "empty fit": _both("empty_fit"),
     **{
+        f"hand-back, {count:,} objects": {"ours": ("hand_back", "hand_back", {"objects": count})}
+        for count in (100_000, 1_000_000)
+    },
+    **{
         f"prediction, {interval}, {rows:,} rows": _prediction(rows=rows, interval=interval)
         for interval in ("epoch", "batch")
         for rows in (100_000, 1_000_000)
