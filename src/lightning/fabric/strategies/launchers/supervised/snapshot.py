@@ -102,6 +102,8 @@ class _Snapshot:
         for index, holder in holders:
             place = _Place(index, self.known[id(holder)], "")
             attributes = dict(getattr(holder, "__dict__", {}))
+            if holder is self.roots[index]:
+                attributes = {**_class_containers(type(holder)), **attributes}
             for name, value in attributes.items():
                 if ignores(holder, name):
                     self._add([value])
@@ -260,6 +262,16 @@ def _by_type(objects: list[Any]) -> list[tuple[type, list[Any]]]:
     if len(classes) == 1:
         return [(cls, objects) for cls in changing]
     return [(cls, list(compress(objects, map(is_, map(type, objects), repeat(cls))))) for cls in changing]
+
+
+def _class_containers(cls: type) -> dict[str, Any]:
+    """Such as ``losses = []`` in the body of a class, which hooks fill through ``self``."""
+    return {
+        name: value
+        for owner in reversed(cls.__mro__)
+        for name, value in vars(owner).items()
+        if issubclass(type(value), (*_CONTAINERS, Tensor, np.ndarray)) and not name.startswith("_")
+    }
 
 
 def _bound_to(function: Any) -> list[Any]:
