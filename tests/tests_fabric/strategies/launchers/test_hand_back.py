@@ -1,4 +1,4 @@
-"""The hand-back of state, across a real fork but with no devices."""
+"""The hand-back of state, mostly across a plain fork, which needs no devices."""
 
 import array
 import collections
@@ -22,15 +22,17 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.utils.data import TensorDataset
 
-from lightning.fabric.strategies.launchers.supervised.channel import _Channel
-from lightning.fabric.strategies.launchers.supervised.job import _Job
-from lightning.fabric.strategies.launchers.supervised.pickling import _all_classes
+from lightning.fabric import Fabric
 
 pd, Image = pytest.importorskip("pandas"), pytest.importorskip("PIL.Image")
 
 
 def _hand_back(function, *roots):
     """Calls ``function`` in a fork, and returns the warnings that its hand-back gives."""
+    from lightning.fabric.strategies.launchers.supervised.channel import _Channel
+    from lightning.fabric.strategies.launchers.supervised.job import _Job
+    from lightning.fabric.strategies.launchers.supervised.pickling import _all_classes
+
     job, classes = _Job(function, (), {}, roots, [], []), _all_classes()
     ours, theirs = _Channel.pair()
 
@@ -196,33 +198,80 @@ def test_change_comes_back_in_place_or_is_named(name):
         assert root.thing is obj or name in REPLACED
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_each_change_in_nested_state_is_returned_or_named(seed):
-    chance, roots, cases = random.Random(seed), [Holder(), nn.Module()], []
+def _find(root, attribute, nests):
+    return functools.reduce(lambda outer, nest: nest[1](outer), reversed(nests), getattr(root, attribute))
+
+
+def _read(cases):
+    return [LEAVES[name][2](_find(*place)) for *place, name, _ in cases]
+
+
+def _change(cases):
+    for *place, name, changes in cases:
+        if changes:
+            LEAVES[name][1](_find(*place))
+    return _read(cases)
+
+
+def _nested_state(seed, roots):
+    """Gives the roots attributes. A case is a root, an attribute, its nests, its leaf and whether that changes."""
+    chance, cases = random.Random(seed), []
     for index, name in enumerate(chance.sample(list(LEAVES), 12)):
         root, nests, obj = chance.choice(roots), chance.choices(NESTS, k=chance.randrange(4)), LEAVES[name][0]()
-        setattr(root, f"item{index}", functools.reduce(lambda inner, nest: nest[0](inner), nests, obj))
-        cases.append((root, f"item{index}", nests, name, chance.random() < 0.7))
+        setattr(root, f"item{seed}_{index}", functools.reduce(lambda inner, nest: nest[0](inner), nests, obj))
+        cases.append((root, f"item{seed}_{index}", nests, name, chance.random() < 0.7))
+    return cases
 
-    def find(root, attribute, nests):
-        return functools.reduce(lambda outer, nest: nest[1](outer), reversed(nests), getattr(root, attribute))
 
-    def read_all():
-        return [LEAVES[name][2](find(*place)) for *place, name, _ in cases]
-
-    def hook():
-        for *place, name, changes in cases:
-            if changes:
-                LEAVES[name][1](find(*place))
-        return read_all()
-
-    before = read_all()
-    expected, said = _hand_back(hook, *roots)
-    assert len(said) == any(changes and name in UNPICKLABLE for *_, name, changes in cases), said
-    for (root, attribute, _, name, changes), old, new, now in zip(cases, before, expected, read_all()):
+def _assert_returned_or_named(cases, before, expected, said):
+    for (root, attribute, _, name, changes), old, new, now in zip(cases, before, expected, _read(cases)):
         is_named = f"`{type(root).__name__}.{attribute}`" in "".join(said)
-        assert now == (old if is_named else new), (name, said)
+        assert now == (old if is_named else new), f"{name} was lost silently"
         assert changes or not is_named, (name, said)
+    assert len(said) == any(changes and name in UNPICKLABLE for *_, name, changes in cases), said
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_each_change_in_nested_state_is_returned_or_named(seed):
+    roots = [Holder(), nn.Module()]
+    cases = _nested_state(seed, roots)
+    before = _read(cases)
+    _assert_returned_or_named(cases, before, *_hand_back(lambda: _change(cases), *roots))
+
+
+class Changer:
+    def __init__(self, seed):
+        self.cases = tuple(_nested_state(seed, [self]))
+
+    def on_hook(self, found):
+        found += _change(self.cases)
+
+
+def _call_hook(fabric):
+    fabric.call("on_hook", found := [])
+    return found
+
+
+@pytest.mark.stock("pickle|lost silently")
+@pytest.mark.tpu("2x1")
+def test_each_change_in_a_hook_is_returned_or_named():
+    callbacks = [Changer(seed) for seed in range(20)]
+    cases = [case for callback in callbacks for case in callback.cases]
+    before = _read(cases)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        expected = Fabric(accelerator="tpu", devices="auto", callbacks=callbacks).launch(_call_hook)
+    said = [str(item.message) for item in caught if "could not be sent" in str(item.message)]
+    _assert_returned_or_named(cases, before, expected, said)
+
+
+def test_list_that_the_class_holds_comes_back():
+    class History:
+        losses = []
+
+    history = History()
+    assert _hand_back(lambda: history.losses.append(1), history) == (None, [])
+    assert history.losses == [1]
 
 
 class Proxy:
