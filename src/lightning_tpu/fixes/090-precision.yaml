@@ -1,5 +1,6 @@
 title: Support mixed precision on XLA, and convert the module for true half precision
 issues: [17927, 18172]
+after: [trained-weights]
 symptom: >-
   `precision="bf16-mixed"` and `"16-mixed"` raise `ValueError`. With `"bf16-true"`, logged values accumulate in bfloat16
   and later Trainers run in it too. `"16-true"` runs in float32.

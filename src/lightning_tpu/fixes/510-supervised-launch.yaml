@@ -53,6 +53,9 @@ tests:
   - tests_pytorch/strategies/launchers/test_xla_hand_back.py
   - tests_pytorch/strategies/launchers/test_xla_stalls.py
   - tests_pytorch/strategies/launchers/test_xla_state.py
+  - tests_pytorch/checkpointing/test_xla_pod.py::test_all_ranks_resume_from_rank_zeros_last_checkpoint
+  - tests_pytorch/trainer/test_xla_graphs.py::test_one_graph_and_at_most_one_read_per_step
+  - tests_pytorch/trainer/test_xla_graphs.py::test_one_rank_can_read_a_synced_value_within_the_step
   - tests_fabric/utilities/test_xla_random.py::test_each_rank_has_the_streams_of_its_own_process
   - tests_fabric/utilities/test_xla_random.py::test_loaders_draw_from_their_ranks_streams
   - tests_fabric/utilities/test_xla_random.py::test_loader_worker_starts_while_the_other_rank_draws
