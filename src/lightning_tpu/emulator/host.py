@@ -77,7 +77,11 @@ class _EmulatedPlugin(plugins.DevicePlugin):
         native._xla_get_default_device_ordinal = lambda: ranks[torch_xla.device().index]
         xr.global_device_count = lambda: topology.world_size
 
-        links = [Link(os.environ[_ADDRESS_VARIABLE], rank, topology.world_size) for rank in ranks]
+        # The processes of `torchrun` and the like have no launch in common, but a slice or a parent
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        shared = f"lightning-tpu-{self._settings.slice_id or os.getppid()}-script-{attempt}"
+        address = os.environ.get(_ADDRESS_VARIABLE, shared)
+        links = [Link(address, rank, topology.world_size) for rank in ranks]
         with concurrent.futures.ThreadPoolExecutor(len(links)) as pool:
             list(pool.map(Link.connect, links))
         primitives.attach(dict(enumerate(links)))

@@ -24,12 +24,7 @@ class _XLABackend(_Backend):
     _run_rank: Callable[[], None]
 
     def __init__(self, num_ranks: int) -> None:
-        if _is_runtime_running():
-            raise RuntimeError(
-                "Runtime is already initialized: this process holds the XLA devices, so it can't start workers on them."
-                f" {_describe_first_use()} Restart the process or the notebook's kernel, and use the devices only in"
-                " Lightning's hooks or the launched function. Or go on in this process with `devices=1`."
-            )
+        _refuse_running_runtime()
         self.size = max(num_ranks, XLAAccelerator.auto_device_count())
         self._shared_process = _SharedProcess()
 
@@ -74,6 +69,15 @@ class _XLABackend(_Backend):
     @override
     def gather(self, obj: Any, name: str, receive: bool = True) -> Optional[list[Any]]:
         return _gather_objects(obj, name, receive)
+
+
+def _refuse_running_runtime() -> None:
+    if _is_runtime_running():
+        raise RuntimeError(
+            "Runtime is already initialized: this process holds the XLA devices, so it can't start workers on them."
+            f" {_describe_first_use()} Restart the process or the notebook's kernel, and use the devices only in"
+            " Lightning's hooks or the launched function. Or go on in this process with `devices=1`."
+        )
 
 
 def _run_rank(_index: int) -> None:
