@@ -134,6 +134,30 @@ def test_collectives(tmp_path):
     assert on_every_rank(_use_every_collective, tmp_path)[0] == ("xla", str(world_size()))
 
 
+def _count_graphs(fabric):
+    import torch_xla.core.xla_model as xm
+    import torch_xla.debug.metrics as counters
+
+    model = torch.nn.Linear(2, 2)
+    model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), 0.1))
+    batch, counts = torch.ones(1, 2).to(fabric.device), []
+    for _ in range(4):
+        optimizer.zero_grad()
+        loss = torch.cat(dist.nn.all_gather(model(batch))).square().mean()
+        fabric.backward(loss)
+        dist.all_reduce(loss.detach().clone())
+        optimizer.step()
+        xm.wait_device_ops()
+        counts.append(counters.metric_data("ExecuteTime")[0])
+    return counts[-1] - counts[-3], torch.overrides.has_torch_function((batch,))
+
+
+@pytest.mark.stock(NO_GROUP)
+@pytest.mark.tpu("2x1")
+def test_step_is_one_graph_and_leaves_no_mode_behind(tmp_path):
+    assert on_every_rank(_count_graphs, tmp_path) == [(2, False)] * world_size()
+
+
 def _place():
     try:
         dist.barrier()

@@ -1,6 +1,10 @@
+from typing import Any
+
 from typing_extensions import override
 
 from lightning.fabric.strategies import xla as upstream
+from lightning.fabric.utilities.types import Optimizable
+from lightning.fabric.utilities.xla.distributed.reads import _stop_watching_reads
 from lightning_tpu.graft import Amend, original
 
 
@@ -12,3 +16,9 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
 
         original(XLAStrategy.setup_environment)(self)
         _join_default_group()
+
+    @override
+    def optimizer_step(self, optimizer: Optimizable, **kwargs: Any) -> Any:
+        result = original(XLAStrategy.optimizer_step)(self, optimizer, **kwargs)
+        _stop_watching_reads()
+        return result

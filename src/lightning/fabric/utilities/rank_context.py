@@ -37,6 +37,8 @@ class _RankContext(threading.local):
     has_pending_collectives: bool = False
     # Tells which weights' gradients have changed on any rank, or gives `None` if only the devices can find that out
     agree_on_gradients: Optional[Callable[[dict[Any, str], list[Any]], Optional[list[Any]]]] = None
+    # Whether a read of a tensor starts such a graph first
+    watches_reads: bool = False
     # Whether a backward leaves the gradients as they are on this rank
     accumulates_gradients: bool = False
     # During a backward, the gradient that has last left a checkpointed part of the model

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from lightning.fabric.utilities.xla.collectives import _lazy_collectives
 from lightning.fabric.utilities.xla.distributed.exchange import _Exchange
-from lightning.fabric.utilities.xla.distributed.reads import _StartBeforeReading
+from lightning.fabric.utilities.xla.distributed.reads import _watch_reads
 from lightning.fabric.utilities.xla.objects import _named_barrier
 
 
@@ -33,7 +33,6 @@ class _Member:
     thread: Optional[tuple[int, int]] = field(default_factory=_calling_thread)
     # Whether a collective on the device should wait for the rest of a step
     is_in_step: Callable[[], bool] = lambda: True
-    watches_reads: bool = False
     # XLA drops a collective whose result is gone, as that of `reduce` is on all ranks but one
     last_result: Optional[Tensor] = None
 
@@ -204,9 +203,7 @@ class _XLAProcessGroup(dist.ProcessGroup):
             yield exchange
         if is_lazy and exchange.last_result is not None:
             member.last_result = exchange.last_result
-            if not member.watches_reads:
-                member.watches_reads = True
-                _StartBeforeReading().__enter__()
+            _watch_reads()
 
 
 def _operation(opts: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, Optional
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, _get_current_function_mode
 
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.xla.collectives import _start_collectives
@@ -54,6 +54,20 @@ class _StartBeforeReading(TorchFunctionMode):
         ):
             _start_collectives()
         return func(*args, **kwargs)
+
+
+def _watch_reads() -> None:
+    if not _context.watches_reads:
+        _context.watches_reads = True
+        _StartBeforeReading().__enter__()
+
+
+def _stop_watching_reads() -> None:
+    """For the end of a step, since watching makes every call of torch a little slower."""
+    if _context.watches_reads and isinstance(mode := _get_current_function_mode(), _StartBeforeReading):
+        _start_collectives()
+        mode.__exit__(None, None, None)
+        _context.watches_reads = False
 
 
 def _reads_device(name: str, arguments: tuple) -> bool:
