@@ -1,7 +1,7 @@
 title: Give every XLA rank a default process group
 fork_only: true
 needs: [supervised-launch, torchmetrics, sync-batchnorm]
-after: [collectives, preemption]
+after: [collectives, fused-optimizers, preemption]
 loses: the other ranks' rows, in any code that asks `torch.distributed`
 symptom: >-
   Code that asks `torch.distributed`, `RANK` or `WORLD_SIZE` acts as one process. A stream gives every rank the same
