@@ -1,5 +1,5 @@
 title: Keep a batch's types, its hooks and its loader's state on several XLA devices
-after: [data-loading]
+after: [data-loading, atomic-checkpoints]
 loses: a loader's place, so that resuming restarts the epoch
 symptom: >-
   A namedtuple in a batch becomes a list, and an enum or a class raises. The transfer hooks get a batch that is on the

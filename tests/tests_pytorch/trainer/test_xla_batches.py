@@ -82,7 +82,8 @@ class Counting:
         return 30
 
     def __iter__(self):
-        for self.place in range(self.place + 1, 31):  # noqa: B020
+        while self.place < 30:
+            self.place += 1
             yield torch.tensor(self.place - 1)
 
     def state_dict(self):

@@ -1,6 +1,6 @@
 """Moves a batch to an XLA device in one transfer, and leaves it what it is."""
 
-from abc import ABC
+from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from types import MappingProxyType
@@ -14,10 +14,11 @@ from lightning.fabric.utilities.apply_func import _TransferableDataType, move_da
 from lightning.fabric.utilities.taking_apart import _PLAIN, _TakenApart
 
 
-class _Item(ABC):  # noqa: B024
+class _Item(ABC):
     """Anything but the collections that ``apply_to_collection`` is sure to rebuild as they were."""
 
     @classmethod
+    @abstractmethod
     def __subclasshook__(cls, other: type) -> bool:
         is_named_tuple = issubclass(other, tuple) and hasattr(other, "_fields") and not hasattr(other, "to")
         return not is_named_tuple and other not in (list, tuple, dict, OrderedDict, defaultdict, MappingProxyType)
