@@ -1,15 +1,17 @@
 """Pickles objects that ``pickle`` refuses, relying on the other side being a fork of this process."""
 
+import functools
 import io
 import marshal
 import pickle
 import sys
 import types
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Optional
 
+import cloudpickle  # type: ignore[import-untyped]
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -17,6 +19,8 @@ from lightning.fabric.strategies.launchers.supervised.board import _tick
 from lightning.fabric.utilities.tensor_pickler import _TensorPickler
 
 _RESOURCE_MODULES = ("_thread", "threading", "queue", "concurrent", "multiprocessing", "socket", "subprocess")
+# The classes that this process has sent or received by value
+_whole_classes: weakref.WeakSet = weakref.WeakSet()
 
 
 def _is_resource(obj: Any) -> bool:
@@ -85,7 +89,46 @@ def _trial_copy(obj: Any, known: Sequence[Any], refused: tuple[type, ...] = ()) 
     return _loads(_Pickled(data.getvalue(), buffers), table)
 
 
-class _Sender(_TensorPickler):
+class _CodePickler(cloudpickle.Pickler, _TensorPickler):
+    """Sends by value only the classes and functions that can't be imported, since the reader runs the same script."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is types.MethodType or issubclass(type(obj), io.IOBase):  # cloudpickle would copy a file's text
+            return obj.__reduce_ex__(5)
+        if type(obj) is types.CodeType:
+            return marshal.loads, (marshal.dumps(obj),)
+        if not _is_local_code(obj):
+            return _reduce_link(obj) or super(cloudpickle.Pickler, self).reducer_override(obj)
+        if type(obj) is types.FunctionType:
+            module = obj.__globals__.get("__name__", "")
+            if getattr(sys.modules.get(module), "__dict__", None) is obj.__globals__:
+                return _reduce_function(obj, _Reduced(_globals_of, (module,)))
+            return super().reducer_override(obj)
+        reduced = super().reducer_override(obj)
+        if reduced is NotImplemented or len(reduced) < 6:
+            return reduced
+        _whole_classes.add(obj)
+        return (*reduced[:5], functools.partial(_fill_class, reduced[5]))
+
+
+def _is_local_code(obj: Any) -> bool:
+    """Whether ``obj`` is a class or a function that its name doesn't lead to."""
+    if type(obj) is not types.FunctionType and not issubclass(type(obj), type):
+        return False
+    found = sys.modules.get(obj.__module__)
+    for name in obj.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is not obj
+
+
+def _fill_class(fill: Callable, cls: type, state: Any) -> None:
+    """A class that is here already keeps its methods, whose closures hold the real objects."""
+    if cls not in _whole_classes:
+        fill(cls, state)
+        _whole_classes.add(cls)
+
+
+class _Sender(_CodePickler):
     def __init__(self, file: io.BytesIO, buffers: list, indices: dict[int, int]) -> None:
         super().__init__(file, protocol=5, buffer_callback=buffers.append)
         self._indices = indices
@@ -95,13 +138,9 @@ class _Sender(_TensorPickler):
 
     def reducer_override(self, obj: Any) -> Any:
         _tick()
-        if type(obj) is types.FunctionType and "<" in obj.__code__.co_name + obj.__qualname__:
-            return _reduce_function(obj, _Reduced(_globals_of, (obj.__globals__["__name__"],)))
-        if type(obj) is types.CodeType:
-            return marshal.loads, (marshal.dumps(obj),)
         if issubclass(type(obj), Optimizer):  # its `__getstate__` drops a subclass's attributes
             return _reduce_attributes(obj, {name: value for name, value in vars(obj).items() if name != "step"})
-        return _reduce_link(obj) or super().reducer_override(obj)
+        return super().reducer_override(obj)
 
 
 class _Reduced:

@@ -4,6 +4,7 @@ from typing import Any, Optional
 
 from lightning.fabric.strategies.launchers.supervised.board import _spans_hosts, _speaks_for_host
 from lightning.fabric.strategies.launchers.supervised.host_collectives import _gather_on_host
+from lightning.fabric.strategies.launchers.supervised.portable import _Portable
 from lightning.fabric.utilities.rank_context import _context
 from lightning.pytorch.loops.prediction_batches import _Batch, _BatchGatherer
 from lightning.pytorch.loops.prediction_gatherer import _COLLECTIVE
@@ -16,14 +17,15 @@ class _HostGatherer(_BatchGatherer):
 
     def _gather(self, share: Any) -> list[Any]:
         if not _spans_hosts():
-            return _gather_on_host(share, _COLLECTIVE) or []
+            return _gather_on_host(_Portable(share), _COLLECTIVE) or []
         receives = self._trainer.is_global_zero or (self._loop.return_predictions and _speaks_for_host())
-        return _context.launch.backend.gather(share, _COLLECTIVE, receives) or []
+        return _context.launch.backend.gather(_Portable(share), _COLLECTIVE, receives) or []
 
     def _gather_batches(self, own: Optional[_Batch], index: int) -> list[Optional[_Batch]]:
         if _spans_hosts():
-            return _context.launch.backend.gather(own, _COLLECTIVE, own is None or self._trainer.is_global_zero) or []
+            receives = own is None or self._trainer.is_global_zero
+            return _context.launch.backend.gather(_Portable(own), _COLLECTIVE, receives) or []
         # A rank says once that it has no more
-        offered = _gather_on_host(own, _COLLECTIVE, skip=self._finished_ranks[index]) or []
+        offered = _gather_on_host(_Portable(own), _COLLECTIVE, skip=self._finished_ranks[index]) or []
         self._finished_ranks[index] = {rank for rank, batch in enumerate(offered) if batch is None}
         return offered
