@@ -17,6 +17,8 @@ class _Batch(NamedTuple):
 
 
 class _BatchGatherer(_StreamGatherer):
+    _way_out = "Give each rank its own samples throughout"
+
     @staticmethod
     def _serves(writer: BasePredictionWriter, default: bool) -> bool:
         return default if writer._gathers_predictions is None else writer._gathers_predictions
@@ -70,8 +72,8 @@ class _BatchGatherer(_StreamGatherer):
             if [batch.digest for batch in batches] != [batches[0].digest] * self._trainer.world_size:
                 raise RuntimeError(
                     f"All ranks read the same first {self._delivered[index]} batches from prediction loader {index},"
-                    " so these were written once, but now they read different ones. Give each rank its own samples"
-                    " throughout, or pass `gather=False` to the prediction writer."
+                    f" so these were written once, but now they read different ones. {self._way_out}, or pass"
+                    " `gather=False` to the prediction writer."
                 )
             batches = self._keep_first(batches, index)
         loader_args = (index,) if self._loop.num_dataloaders > 1 else ()

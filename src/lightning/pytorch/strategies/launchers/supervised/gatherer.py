@@ -6,11 +6,12 @@ from lightning.fabric.strategies.launchers.supervised.board import _spans_hosts,
 from lightning.fabric.strategies.launchers.supervised.host_collectives import _gather_on_host
 from lightning.fabric.strategies.launchers.supervised.portable import _Portable
 from lightning.fabric.utilities.rank_context import _context
-from lightning.pytorch.loops.prediction_batches import _Batch, _BatchGatherer
+from lightning.pytorch.loops.prediction_batches import _Batch
 from lightning.pytorch.loops.prediction_gatherer import _COLLECTIVE
+from lightning.pytorch.strategies.launchers.supervised.streams import _ReadingGatherer
 
 
-class _HostGatherer(_BatchGatherer):
+class _HostGatherer(_ReadingGatherer):
     def start(self) -> None:
         super().start()
         self._finished_ranks: list[set[int]] = [set() for _ in range(self._loop.num_dataloaders)]
