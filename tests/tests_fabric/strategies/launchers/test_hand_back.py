@@ -291,6 +291,19 @@ def test_awkward_attributes_give_no_warning():
     assert model[0].weight.item() == 5
 
 
+def test_renamed_key_and_swapped_values_among_several_dicts():
+    root = Holder(named=[{"a": 1, "b": 2} for _ in range(3)], numbered=[{0: 1, 1: 2} for _ in range(2)])
+
+    def hook():
+        root.named[0]["c"] = root.named[0].pop("b")
+        root.named[1].update(a=2, b=1)
+        root.numbered[1][1] = 3
+
+    _hand_back(hook, root)
+    assert root.named == [{"a": 1, "c": 2}, {"a": 2, "b": 1}, {"a": 1, "b": 2}]
+    assert root.numbered == [{0: 1, 1: 2}, {0: 1, 1: 3}]
+
+
 def test_one_change_among_many_objects():
     rows = [{"id": index, "tags": []} for index in range(110_000)]
     root, row = Holder(rows=rows), rows[105_000]

@@ -77,7 +77,8 @@ class _Items(_Watch):
     def mark(self, known: Mapping[int, int]) -> None:
         if self.before is None:
             sizes, *columns = self._columns(self.objects)
-            self.before = list(sizes), [list(_flatten(column)) for column in columns]
+            # The garbage collector stops visiting a tuple that holds only numbers and strings
+            self.before = list(sizes), [tuple(_flatten(column)) for column in columns]
 
     def changes(self, known: Mapping[int, int], replaced: set[int]) -> Iterator[_Change]:
         def is_same(old: list, new: Iterable) -> bool:
@@ -112,7 +113,13 @@ class _Items(_Watch):
 class _Entries(_Items):
     def _columns(self, objects: list[Any]) -> tuple[Iterable, ...]:
         if type(objects[0]) is dict:
-            return map(len, objects), objects, map(dict.values, objects)
+            # This lists the values four times as fast, unless a key that is no string makes it list the keys too
+            sizes, values = list(map(len, objects)), gc.get_referents(*objects)
+            return (
+                sizes,
+                objects,
+                [values] if len(objects) > 1 and len(values) == sum(sizes) else map(dict.values, objects),
+            )
         return map(dict.__len__, objects), map(self.base.__iter__, objects), map(self.base.values, objects)
 
     def _describe(self, obj: Any, old: list[list], new: list[list], replaced: set[int]) -> Iterator[_Change]:
