@@ -135,7 +135,7 @@ def _on_ddp(folder, monkeypatch, loader):
     """What an epoch writer gets from two CPU processes."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     journal = Journal(folder / "journal", "epoch", gather=True)
-    strategy = MeetsThroughFile(start_method="spawn")
+    strategy = MeetsThroughFile(start_method="fork")
     cpu_trainer(folder, devices=2, strategy=strategy, callbacks=journal).predict(Double(), loader)
     (_, predictions, (indices,), *world), teardown = journal.read()
     assert (world, teardown) == ([0, 1], ("teardown",))
