@@ -134,6 +134,7 @@ def test_gather_on_ddp(tmp_path, monkeypatch):
 def _on_ddp(folder, monkeypatch, loader):
     """What an epoch writer gets from two CPU processes."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setattr("torch.cuda._is_in_bad_fork", lambda: False)  # no rank uses CUDA
     journal = Journal(folder / "journal", "epoch", gather=True)
     strategy = MeetsThroughFile(start_method="fork")
     cpu_trainer(folder, devices=2, strategy=strategy, callbacks=journal).predict(Double(), loader)
