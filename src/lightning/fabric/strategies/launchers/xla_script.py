@@ -10,8 +10,9 @@ import torch
 from lightning.fabric.strategies.launchers.supervised.rerun import _can_rerun, _is_rerun, _rerun_script
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_only
-from lightning.fabric.utilities.xla.backend import _drop_single_process_settings, _refuse_running_runtime
+from lightning.fabric.utilities.xla.backend import _refuse_running_runtime
 from lightning.fabric.utilities.xla.device import _is_replicated, _seed_xla_devices
+from lightning.fabric.utilities.xla.start_up import _drop_presets, _start_runtime
 
 _TWO_RANKS = "a process of a TPU v2 or v3 runs two ranks, and a script can be only one"
 
@@ -67,8 +68,8 @@ def _become_script_rank(num_devices: int) -> None:
         )
     if not _is_replicated():  # as it is after the script's own `init_process_group("xla")`
         _refuse_running_runtime()
-        _drop_single_process_settings()
-        pjrt.initialize_multiprocess(int(os.environ["LOCAL_RANK"]), count)
+        _drop_presets()
+        _start_runtime(int(os.environ["LOCAL_RANK"]), count, pjrt.initialize_multiprocess)
     rank_zero_only.rank = xr.global_ordinal()
     torch.autograd.set_multithreading_enabled(False)  # its threads could not run a collective
     _seed_xla_devices(torch.initial_seed())

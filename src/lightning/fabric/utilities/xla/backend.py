@@ -1,6 +1,5 @@
 """torch_xla as a backend of the supervised launcher."""
 
-import os
 from collections.abc import Callable
 from typing import Any, Optional
 
@@ -13,6 +12,7 @@ from lightning.fabric.utilities.rank_zero import rank_zero_only
 from lightning.fabric.utilities.xla.device import _is_runtime_running, _seed_xla_devices
 from lightning.fabric.utilities.xla.first_use import _describe_first_use
 from lightning.fabric.utilities.xla.objects import _broadcast_object, _gather_objects, _named_barrier
+from lightning.fabric.utilities.xla.start_up import _drop_presets, _start_runtime
 from lightning.fabric.utilities.xla.two_ranks.siblings import _SharedProcess
 from lightning.fabric.utilities.xla.two_ranks.thread_rank import _shares_process
 
@@ -20,8 +20,9 @@ from lightning.fabric.utilities.xla.two_ranks.thread_rank import _shares_process
 class _XLABackend(_Backend):
     name = "XLA"
     stall_variable = "PL_XLA_STALL_TIMEOUT"
-    # `xmp.spawn` pickles its function, so the real one reaches the workers here
+    # `xmp.spawn` pickles its functions, so the real ones reach the workers here
     _run_rank: Callable[[], None]
+    _start_process: Callable[[int, int], None]
 
     def __init__(self, num_ranks: int) -> None:
         _refuse_running_runtime()
@@ -29,11 +30,21 @@ class _XLABackend(_Backend):
         self._shared_process = _SharedProcess()
 
     @override
-    def spawn(self, run_rank: Callable[[], None]) -> None:
+    def spawn(self, run_rank: Callable[[], None], fail: Callable[[BaseException, int, int], None]) -> None:
         import torch_xla.distributed.xla_multiprocessing as xmp
+        from torch_xla._internal import pjrt
 
-        _drop_single_process_settings()
-        _XLABackend._run_rank = run_rank
+        initialize = pjrt.initialize_multiprocess
+
+        def start_process(index: int, count: int) -> None:
+            try:
+                _start_runtime(index, count, initialize)
+            except Exception as error:  # `xmp.spawn` would show it when all have ended, and the others wait for it
+                fail(error, index, count)
+
+        _drop_presets()
+        _XLABackend._run_rank, _XLABackend._start_process = run_rank, start_process
+        pjrt.initialize_multiprocess = _start_process
         xmp.spawn(_run_rank, start_method="fork")
 
     @override
@@ -80,13 +91,9 @@ def _refuse_running_runtime() -> None:
         )
 
 
+def _start_process(index: int, count: int) -> None:
+    _XLABackend._start_process(index, count)
+
+
 def _run_rank(_index: int) -> None:
     _XLABackend._run_rank()
-
-
-def _drop_single_process_settings() -> None:
-    """Kaggle presets these for one process with all chips. torch_xla keeps them, and then expects one per chip."""
-    if "," not in os.environ.get("TPU_PROCESS_ADDRESSES", ","):
-        del os.environ["TPU_PROCESS_ADDRESSES"]
-        os.environ.setdefault("TPU_WORKER_ID", os.environ.get("CLOUD_TPU_TASK_ID", "0"))
-        os.environ.pop("CLOUD_TPU_TASK_ID", None)

@@ -21,8 +21,12 @@ class _Backend(ABC):
     size: int  # the number of ranks on this host
 
     @abstractmethod
-    def spawn(self, run_rank: Callable[[], None]) -> None:
-        """Forks workers through ``multiprocessing``, calls ``run_rank`` once for each rank, and waits for them."""
+    def spawn(self, run_rank: Callable[[], None], fail: Callable[[BaseException, int, int], None]) -> None:
+        """Forks workers through ``multiprocessing``, calls ``run_rank`` once for each rank, and waits for them.
+
+        A worker that can't start its ranks calls ``fail`` with the error, its index and the number of workers.
+
+        """
 
     @abstractmethod
     def place(self) -> _Place:

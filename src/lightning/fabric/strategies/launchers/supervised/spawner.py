@@ -29,8 +29,9 @@ def _spawn(launch: _Launch) -> None:
     if "tqdm" in sys.modules:  # its lock spans processes, and a killed worker would keep it
         sys.modules["tqdm"].tqdm.set_lock(threading.RLock())
     threading.Thread(target=_watch_processes, args=(launch,), daemon=True).start()
+    worker = _Worker(launch)
     try:
-        launch.backend.spawn(_Worker(launch).run_rank)
+        launch.backend.spawn(worker.run_rank, worker.fail_to_start)
     except BaseException as error:
         packed = _pack_error(error, f"Starting the {launch.backend.name} workers", launch.classes)
         launch.worker_channels[-1].send("failed", time.monotonic(), None, *packed)

@@ -62,6 +62,12 @@ class _Worker:
             self._report_failure(error, rank, channel, job)
             threading.Event().wait()  # to be killed with the others, which would otherwise fail for lack of this rank
 
+    def fail_to_start(self, error: BaseException, index: int, count: int) -> None:
+        launch = self._launch
+        packed = _pack_error(error, f"Starting the runtime in worker process {index}", launch.classes)
+        launch.worker_channels[index * launch.backend.size // count].send("failed", time.monotonic(), None, *packed)
+        threading.Event().wait()
+
     def _prepare_process(self) -> None:
         with self._lock:
             if self._is_prepared:

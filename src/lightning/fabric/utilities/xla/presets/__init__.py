@@ -1,0 +1,1 @@
+"""The variables that environments preset for a TPU, one file for each."""
