@@ -1,7 +1,7 @@
 title: Give every XLA rank a default process group
 fork_only: true
 needs: [supervised-launch, torchmetrics, sync-batchnorm]
-after: [collectives, fused-optimizers, preemption]
+after: [collectives, preemption]
 loses: the other ranks' rows, in any code that asks `torch.distributed`
 symptom: >-
   Code that asks `torch.distributed`, `RANK` or `WORLD_SIZE` acts as one process. A stream gives every rank the same
@@ -19,7 +19,7 @@ behaviour:
   - "`torch.distributed.is_initialized()` is true in an XLA rank, so code behind that check now runs, as with DDP."
 edits:
   fabric/strategies/xla__distributed.py: [XLAStrategy.setup_environment, XLAStrategy.optimizer_step]
-  fabric/strategies/xla_fsdp__distributed.py: [XLAFSDPStrategy.setup_environment, XLAFSDPStrategy.optimizer_step]
+  fabric/strategies/xla_fsdp__distributed.py: [XLAFSDPStrategy.setup_environment]
   pytorch/loops/training_epoch_loop__distributed.py: [_TrainingEpochLoop._broadcast_sigterm_tensor]
   pytorch/strategies/strategy__distributed.py: [Strategy._broadcasts_sigterm]
   pytorch/strategies/xla__distributed.py:
