@@ -187,7 +187,7 @@ class TwoInOne(Regression):
         note(self.trainer.default_root_dir, "found", [*self.found, self.seen])
 
 
-@pytest.mark.stock("shared between the ranks")
+@pytest.mark.stock("pickle")
 @pytest.mark.emulated("1x2")
 def test_two_ranks_of_a_process_keep_apart(tmp_path):
     model = TwoInOne()
