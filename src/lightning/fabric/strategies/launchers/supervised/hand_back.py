@@ -6,7 +6,6 @@ import io
 import itertools
 import os
 import pickle
-import sys
 import tempfile
 import types
 import weakref
@@ -291,20 +290,8 @@ class _StateSender(pickling._Sender):
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
-        if issubclass(cls, type) and not _is_importable(obj):
-            return _ClassByValue(obj).__reduce__()
-        if cls is types.FunctionType and not _is_importable(obj):
-            return pickling._reduce_function(
-                obj, pickling._Reduced(pickling._globals_of, (obj.__globals__["__name__"],))
-            )
-        if cls is types.ModuleType:
-            return _import, (obj.__name__,)
         if cls is weakref.ref and obj() is None:
             return weakref.ref, (pickling._Reduced(set, ()),)
-        if cls is property:
-            return property, (obj.fget, obj.fset, obj.fdel)
-        if cls in (staticmethod, classmethod):
-            return cls, (obj.__func__,)
         if issubclass(cls, Module) and is_parametrized(obj):  # it refuses, for fear of its class
             return pickling._reduce_attributes(obj, vars(obj))
         if issubclass(cls, DataLoader):
@@ -319,7 +306,7 @@ class _StateSender(pickling._Sender):
 
 
 class _ClassByValue:
-    """Is loaded as a new class with the same members."""
+    """Is loaded as a new class with the same members, even where the reader has the old one."""
 
     def __init__(self, cls: type) -> None:
         self._cls = cls
@@ -336,14 +323,3 @@ class _ClassByValue:
 def _set_members(cls: type, members: dict[str, Any]) -> None:
     for name, value in members.items():
         setattr(cls, name, value)
-
-
-def _is_importable(obj: Any) -> bool:
-    with suppress(AttributeError, KeyError):
-        return functools.reduce(getattr, obj.__qualname__.split("."), sys.modules[obj.__module__]) is obj
-    return False
-
-
-def _import(name: str) -> types.ModuleType:
-    __import__(name)
-    return sys.modules[name]

@@ -47,18 +47,17 @@ class _Pickled(NamedTuple):
     buffers: list
 
 
-def _dumps(obj: Any, known: Sequence[Any], aliases: Optional[dict[int, int]] = None) -> _Pickled:
+def _dumps(obj: Any, known: Sequence[Any]) -> _Pickled:
     """Pickles ``obj`` with its tensors on the CPU.
 
     Args:
         obj: What to send.
         known: Objects that the reader has too, in the same order. They are sent as their index.
-        aliases: The index to send for further objects, by their ``id``.
 
     """
     data, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
     indices = {id(item): index for index, item in enumerate(known)}
-    _Sender(data, buffers, {**indices, **(aliases or {})}).dump(obj)
+    _Sender(data, buffers, indices).dump(obj)
     return _Pickled(data.getvalue(), buffers)
 
 
@@ -70,8 +69,8 @@ def _loads(pickled: _Pickled, known: Sequence[Any]) -> Any:
     return Unpickler(io.BytesIO(pickled.data), buffers=pickled.buffers).load()
 
 
-def _trial_copy(obj: Any, known: Sequence[Any], refused: tuple[type, ...] = ()) -> Any:
-    """Raises what sending and loading ``obj`` would, without reading any tensor, or if it holds a ``refused`` type."""
+def _trial_copy(obj: Any, known: Sequence[Any]) -> Any:
+    """Raises what sending and loading ``obj`` would, without reading any tensor."""
     table = list(known)
     indices = {id(item): index for index, item in enumerate(known)}
 
@@ -80,8 +79,6 @@ def _trial_copy(obj: Any, known: Sequence[Any], refused: tuple[type, ...] = ()) 
             if id(item) not in indices and issubclass(type(item), Tensor):
                 indices[id(item)] = len(table)
                 table.append(item)
-            if id(item) not in indices and issubclass(type(item), refused):
-                raise pickle.PicklingError(f"It holds a {type(item).__name__}.")
             return indices.get(id(item))
 
     data, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
