@@ -22,11 +22,8 @@ edits:
     - XLAStrategy._after_backward
     - XLAStrategy.setup_module
     - XLAStrategy.setup_optimizer
-    - XLAStrategy.clip_gradients_norm
-    - XLAStrategy.clip_gradients_value
   pytorch/plugins/precision/xla.py:
     - XLAPrecision.post_backward
-    - XLAPrecision.clip_gradients
     - XLAPrecision._xla_wrap_closure
   pytorch/strategies/xla__gradients.py: [XLAStrategy.block_backward_sync, XLAStrategy._weight_owners]
 tests: [tests_fabric/utilities/test_xla_gradients.py, tests_pytorch/trainer/test_xla_gradients.py]

@@ -1,6 +1,6 @@
 title: Leave the shards of a module that shards itself alone on XLA
 fork_only: true
-needs: [gradient-clipping]
+needs: [clip-once]
 after: [replicas]
 loses: the weights of a module that wraps itself in FSDP
 symptom: A module that wraps its layers in torch_xla's FSDP trains from wrong weights.
