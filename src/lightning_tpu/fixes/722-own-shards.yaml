@@ -5,7 +5,9 @@ after: [replicas]
 loses: the weights of a module that wraps itself in FSDP
 symptom: A module that wraps its layers in torch_xla's FSDP trains from wrong weights.
 cause: The initial broadcast overwrites every rank's shards with those of rank 0.
-change: It covers only the other parameters, and the buffers. Clipping by norm, which would see one shard, is refused.
+change: >-
+  It covers only the other parameters, and the buffers. FSDP's placeholders are renewed, or a layer that was initialized
+  on the device would keep its first weights. Clipping by norm, which would see one shard, is refused.
 changelog:
   fabric:
     - Fixed `XLAStrategy` overwriting the shards of a module that is wrapped in torch_xla's FSDP

@@ -13,7 +13,8 @@ class PartlySharded(torch.nn.Module):
 
         super().__init__()
         layer = torch.nn.Linear(WIDTH, 1, bias=False)
-        layer.weight.data = torch.arange(float(WIDTH)).view(1, WIDTH)
+        with torch.no_grad():
+            layer.weight.copy_(torch.arange(WIDTH))
         self.sharded = XlaFullyShardedDataParallel(torch.nn.Sequential(XlaFullyShardedDataParallel(layer)))
         self.shift = torch.nn.Parameter(torch.tensor(float(rank)))
 
@@ -31,7 +32,8 @@ class PartlySharded(torch.nn.Module):
 def _assert_one_step_was_taken(results):
     step = 0.1 * (world_size() + 1) / 2
     expected = torch.arange(WIDTH) * (1 - step) - step
-    torch.testing.assert_close(results, [expected] * world_size(), atol=1e-3, rtol=0, msg="shards were mixed up")
+    for result in results:
+        assert torch.allclose(result, expected, atol=1e-3), f"shards were mixed up: {result[::51]}"
 
 
 class ShardsItself(Regression):

@@ -7,13 +7,19 @@ from typing_extensions import override
 
 from lightning.fabric.strategies import xla as upstream
 from lightning.fabric.utilities.overriding import _overriding
-from lightning.fabric.utilities.xla.replicas import _broadcast_all_but_shards, _has_shards, _refuse_norm_of_shards
+from lightning.fabric.utilities.xla.replicas import (
+    _broadcast_all_but_shards,
+    _has_shards,
+    _refuse_norm_of_shards,
+    _renew_gathered_weights,
+)
 from lightning_tpu.graft import Amend, original
 
 
 class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     @override
     def setup_module(self, module: Module) -> Module:
+        _renew_gathered_weights(module)
         if self._sync_module_states and _has_shards(module):
             _broadcast_all_but_shards(module)
             with _overriding(self, _sync_module_states=False):

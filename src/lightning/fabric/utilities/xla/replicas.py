@@ -5,7 +5,7 @@ from typing import Any, Optional
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, Parameter
 
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 from lightning.fabric.utilities.xla.collectives import _all_gather
@@ -88,6 +88,19 @@ def _broadcast_all_but_shards(module: Module) -> None:
 
     _copy_from_rank_zero([*_replicated_weights({"": module}), *module.buffers()])
     torch_xla.sync()
+
+
+def _renew_gathered_weights(module: Module) -> None:
+    """FSDP gathers shards into placeholders, and a view of one that was ever changed in place keeps the old values.
+
+    A layer that is made on the device, as in ``configure_model``, is initialized in place, and so would never learn.
+
+    """
+    for layer in module.modules():
+        for weight in vars(layer).get("full_params", ()):
+            if getattr(weight, "_has_full_param", None) is False:
+                placeholder = torch.zeros(1, dtype=weight.dtype, device="cpu").to(weight.device)
+                torch._C._swap_tensor_impl(weight, Parameter(placeholder, weight.requires_grad))
 
 
 def _refuse_norm_of_shards(weights: Iterable[Tensor]) -> None:
