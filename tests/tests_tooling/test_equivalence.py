@@ -3,13 +3,17 @@
 import math
 import os
 import pickle
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader
+from torch.utils.checkpoint import checkpoint
+from torch.utils.data import DataLoader, default_collate
 from torchmetrics import MeanAbsoluteError
 
 from lightning.pytorch.strategies import XLAStrategy
@@ -19,15 +23,73 @@ from lightning_tpu.isolation import run_in_fork
 from tests_pytorch.helpers.xla import Regression, cpu_trainer, points, shuffled_as_on_tpu, tpu_trainer
 
 
+class Pair(NamedTuple):
+    inputs: torch.Tensor
+    targets: torch.Tensor
+
+
+@dataclass
+class Record:
+    inputs: torch.Tensor
+    targets: torch.Tensor
+
+
+def collate(kind, rows):
+    inputs, targets = default_collate(rows)
+    return (inputs, targets) if kind is tuple else kind(inputs=inputs, targets=targets)
+
+
 class Model(Regression):
-    def __init__(self):
+    """
+    Args:
+        kind: The type of a batch.
+        optimizer: When it is built.
+        unused: Which ranks leave out a parameter: "none", "all", or "some" that change with each batch.
+        reentrant: How the layer is checkpointed, or ``None`` if it is not.
+        ranks: How many ranks share a batch, on the TPU that one device stands for.
+    """
+
+    def __init__(self, kind, optimizer, unused, reentrant, ranks):
         super().__init__()
+        self.kind, self.unused, self.reentrant, self.ranks = kind, unused, reentrant, ranks
         self.error = MeanAbsoluteError()
+        self.shift = torch.nn.Parameter(torch.ones(1))
+        self.early_optimizer = self.new_optimizer() if optimizer == "before fit" else None
+
+    def new_optimizer(self):
+        return torch.optim.SGD(self.parameters(), lr=self.hparams.lr, momentum=0.5, weight_decay=0.1)
+
+    def configure_optimizers(self):
+        return self.early_optimizer or self.new_optimizer()
+
+    def unpack(self, batch):
+        assert type(batch) is self.kind
+        return tuple(batch.values() if self.kind is dict else vars(batch).values() if self.kind is Record else batch)
+
+    def training_step(self, batch, batch_idx):
+        inputs, targets = self.unpack(batch)
+        if self.trainer.world_size > 1:
+            return self.share(inputs, targets, self.global_rank + batch_idx)
+        shares = [(inputs[rank :: self.ranks], targets[rank :: self.ranks], rank) for rank in range(self.ranks)]
+        return sum(self.share(inputs, targets, rank + batch_idx) for inputs, targets, rank in shares) / self.ranks
+
+    def share(self, inputs, targets, turn):
+        if self.reentrant is None:
+            outputs = self.layer(inputs)
+        else:
+            outputs = checkpoint(self.layer, inputs.detach().requires_grad_(), use_reentrant=self.reentrant)
+        if self.unused == "none" or (self.unused == "some" and turn % 3 == 0):
+            outputs = outputs + self.shift
+        return torch.nn.functional.mse_loss(outputs, targets)
 
     def test_step(self, batch, batch_idx):
-        super().test_step(batch, batch_idx)
-        self.error.update(self.layer(batch[0]), batch[1])
-        self.log("error", self.error)
+        inputs, targets = self.unpack(batch)
+        self.log("test_loss", self.loss((inputs, targets)), sync_dist=True, batch_size=len(inputs))
+        self.error.update(self.layer(inputs), targets)
+        self.log("error", self.error, batch_size=len(inputs))
+
+    def predict_step(self, batch, batch_idx):
+        return self.layer(self.unpack(batch)[0])
 
 
 class PaddedOrder:
@@ -45,8 +107,7 @@ class PaddedOrder:
         return iter((list(self.sampler) * self.length)[: self.length])
 
 
-def _run(trainer, train_loader, loader):
-    model = Model()
+def _run(trainer, model, train_loader, loader):
     trainer.fit(model, train_loader)
     return model.state_dict(), trainer.test(model, loader, verbose=False), trainer.predict(model, loader)
 
@@ -55,11 +116,11 @@ def _run(trainer, train_loader, loader):
 @pytest.mark.time_limit(3600)
 def test_n_cores_give_what_one_device_gives(tmp_path):
     @settings(
-        max_examples=int(os.environ.get("EXAMPLES", 6)),
+        max_examples=int(os.environ.get("EXAMPLES", 4)),
         derandomize=True,
         deadline=None,
         database=None,
-        phases=[Phase.generate],
+        phases=[Phase.explicit, Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
     @given(
@@ -68,11 +129,20 @@ def test_n_cores_give_what_one_device_gives(tmp_path):
         batch_size=st.integers(1, 5),
         accumulation=st.integers(1, 3),
         clipping=st.sampled_from([None, 0.1, 2.0]),
+        kind=st.sampled_from([tuple, dict, Pair, Record]),
+        optimizer=st.sampled_from(["in fit", "before fit"]),
+        unused=st.sampled_from(["none", "all", "some"]),
+        reentrant=st.sampled_from([None, False, True]),
     )
-    def check(topology, rows, batch_size, accumulation, clipping):
+    # The few examples that CI draws need not hold each choice
+    @example(Topology.parse("2x2"), 13, 2, 1, None, Record, "before fit", "some", True)
+    @example(Topology.parse("2x1"), 9, 2, 2, 0.1, Pair, "in fit", "all", False)
+    @example(Topology.parse("1x2"), 7, 1, 2, 2.0, dict, "before fit", "some", None)
+    def check(topology, rows, batch_size, accumulation, clipping, kind, optimizer, unused, reentrant):
         options = {"max_epochs": 2, "accumulate_grad_batches": accumulation, "gradient_clip_val": clipping}
         dataset, size = points(rows), topology.world_size
-        loader = DataLoader(dataset, batch_size)
+        batches = partial(DataLoader, dataset, collate_fn=partial(collate, kind))
+        loader, model = batches(batch_size), Model(kind, optimizer, unused, reentrant, size)
 
         def on_tpu():
             from lightning_tpu.emulator.host import emulate_from_environment
@@ -80,11 +150,12 @@ def test_n_cores_give_what_one_device_gives(tmp_path):
             os.environ.update(Settings(topology).variables())
             emulate_from_environment()
             trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=False), **options)
-            Path("ours").write_bytes(pickle.dumps(_run(trainer, loader, loader)))
+            Path("ours").write_bytes(pickle.dumps(_run(trainer, model, loader, loader)))
 
         def on_cpu():
-            train_loader = DataLoader(dataset, batch_size * size, sampler=PaddedOrder(dataset, size))
-            Path("expected").write_bytes(pickle.dumps(_run(cpu_trainer(tmp_path, **options), train_loader, loader)))
+            train_loader = batches(batch_size * size, sampler=PaddedOrder(dataset, size))
+            trainer = cpu_trainer(tmp_path, **options)
+            Path("expected").write_bytes(pickle.dumps(_run(trainer, model, train_loader, loader)))
 
         assert run_in_fork(on_tpu, 120) is None
         assert run_in_fork(on_cpu, 120) is None
