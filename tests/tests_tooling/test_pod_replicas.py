@@ -39,22 +39,22 @@ class Counted(Regression):
 
 @pytest.mark.emulated
 def test_hosts_that_share_no_memory_keep_their_replicas_the_same(tmp_path):
-    command = [CLI, "emulate", "2x1x1", "--", sys.executable, __file__]
+    command = [CLI, "emulate", "2x2x1", "--", sys.executable, __file__]
     output = run(*command, timeout=100, PYTHONPATH=os.pathsep.join([str(ROOT / "tests"), *sys.path]))
-    assert "of TwoHeads got no gradient" in output
+    assert "of PodHeads got no gradient" in output
     assert "drifted" not in output
-    assert notes(tmp_path, "step") == {0: ([1, 0], 3), 1: ([1, 0], 3)}
+    assert notes(tmp_path, "step") == dict.fromkeys(range(4), ([1, 0], 3))
 
 
-class TwoHeads(Heads):
+class PodHeads(Heads):
     def __init__(self):
         super().__init__()
-        self.ranks = 2
+        self.ranks = 4
 
 
 if __name__ == "__main__":
-    model, expected, rows = TwoHeads(), TwoHeads(), points(12)
+    model, expected, rows = PodHeads(), PodHeads(), points(24)
     tpu_trainer(".", max_epochs=1).fit(model, DataLoader(rows, 2))
     tpu_trainer(".", max_epochs=1).fit(Counted(), DataLoader(rows, 2))
-    cpu_trainer(".", max_epochs=1).fit(expected, DataLoader(rows, 4, sampler=shuffled_as_on_tpu(rows)))
+    cpu_trainer(".", max_epochs=1).fit(expected, DataLoader(rows, 8, sampler=shuffled_as_on_tpu(rows)))
     torch.testing.assert_close(model.state_dict(), expected.state_dict())

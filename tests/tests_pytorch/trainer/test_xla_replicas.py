@@ -130,8 +130,10 @@ def _assert_as_on_one_device(model_class, folder):
 
 
 class Drifts(Callback):
-    def on_train_start(self, trainer, pl_module):
+    def __init__(self):
         self.messages = []
+
+    def on_train_start(self, trainer, pl_module):
         warnings.simplefilter("always")
         warnings.showwarning = lambda message, *_: self.messages.append((trainer.current_epoch, str(message)))
 
