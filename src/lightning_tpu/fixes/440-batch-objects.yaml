@@ -22,6 +22,7 @@ edits:
   fabric/strategies/xla_fsdp__batches.py: [XLAFSDPStrategy.process_dataloader]
   pytorch/strategies/xla__batches.py:
     - XLAStrategy._has_data_hook
+    - XLAStrategy._loop_transfers_batches
     - XLAStrategy.process_dataloader
     - XLAStrategy.batch_to_device
 tests: [tests_fabric/utilities/test_xla_batches.py, tests_pytorch/trainer/test_xla_batches.py]

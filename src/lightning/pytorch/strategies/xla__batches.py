@@ -20,18 +20,20 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         datamodule = getattr(getattr(module, "_trainer", None), "datamodule", None)
         return is_overridden(name, module) or is_overridden(name, datamodule)
 
-    @override
-    def process_dataloader(self, dataloader: object) -> "MpDeviceLoader":
+    def _loop_transfers_batches(self) -> bool:
+        """For a step that takes ``dataloader_iter``, the loop calls no hook, and no ``to``."""
         module = self.lightning_module
-        if module is None or module._trainer is None:
-            return _batch_loader(dataloader, self.root_device)
-        trainer = module.trainer
+        if module is None or (trainer := module._trainer) is None:
+            return False
         step = module.training_step if trainer.training else module.validation_step
         step = module.test_step if trainer.testing else module.predict_step if trainer.predicting else step
-        if is_param_in_hook_signature(step, "dataloader_iter", explicit=True):  # the loop calls no hook, and no `to`
-            return _batch_loader(dataloader, self.root_device)
-        has_hooks = self._has_data_hook("on_before_batch_transfer") or self._has_data_hook("transfer_batch_to_device")
-        return _batch_loader(dataloader, self.root_device, moves_tensors=not has_hooks, moves_objects=False)
+        return not is_param_in_hook_signature(step, "dataloader_iter", explicit=True)
+
+    @override
+    def process_dataloader(self, dataloader: object) -> "MpDeviceLoader":
+        in_loop = self._loop_transfers_batches()
+        has_hooks = in_loop and any(map(self._has_data_hook, ("on_before_batch_transfer", "transfer_batch_to_device")))
+        return _batch_loader(dataloader, self.root_device, moves_tensors=not has_hooks, moves_objects=not in_loop)
 
     @override
     def batch_to_device(self, batch: Any, device: Optional[torch.device] = None, dataloader_idx: int = 0) -> Any:
