@@ -79,7 +79,8 @@ def _read_message() -> Generator[memoryview, None, tuple]:
     sizes = bytearray(8 * int.from_bytes(count, "little"))
     yield memoryview(sizes)
     data, *buffers = parts = [bytearray(size) for (size,) in struct.iter_unpack("<Q", sizes)]
-    yield from map(memoryview, parts)
+    for part in parts:
+        yield memoryview(part)
     return pickle.loads(data, buffers=buffers)  # noqa: S301
 
 
