@@ -27,4 +27,7 @@ edits:
     - XLAStrategy.setup_environment
     - XLAStrategy._is_in_training_batch
     - XLAStrategy._process_group_of_one
-tests: [tests_fabric/utilities/test_xla_distributed.py, tests_pytorch/trainer/test_xla_distributed.py]
+tests:
+  - tests_fabric/utilities/test_xla_data_pipes.py
+  - tests_fabric/utilities/test_xla_distributed.py
+  - tests_pytorch/trainer/test_xla_distributed.py

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils.data import IterDataPipe
 
 from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.rank_context import _context
@@ -48,7 +49,9 @@ def _batch_loader_class() -> type:
             super().__init__(loader, device, **kwargs)
 
         def __iter__(self) -> Iterator:
-            arrivals = self._on_demand if _keeps_its_place(self._loader) else self._in_background
+            # A DataLoader on a pipe starts each pass with a collective, which only the rank's own thread can run
+            is_pipe = isinstance(getattr(self._loader, "dataset", None), IterDataPipe)
+            arrivals = self._on_demand if is_pipe or _keeps_its_place(self._loader) else self._in_background
             for tensors, parcel in arrivals(self._parcels()):
                 yield parcel.open(tensors, self._move)
 
