@@ -14,7 +14,7 @@ PYTEST := timeout 3600 $(BIN)/python -m pytest $(ARGS)
 hash := \#
 SELECTION := $(addprefix --fix ,$(FIX)) $(addprefix --issue ,$(subst $(hash),,$(ISSUE)))
 
-.PHONY: test lint test-tpu test-stock demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
+.PHONY: test lint test-tpu test-stock test-libraries demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
 
 test: lint
 	$(OFFLINE) $(PYTEST)
@@ -32,6 +32,15 @@ test-tpu: require-tpu $(VENV)/dev.installed
 # The tests of the three reports. With ALL=1, every test that names what it meets on stock Lightning.
 test-stock: $(VENV)/dev.installed
 	$(OFFLINE) $(PYTEST) --stock $(if $(ALL),,-v -m report)
+
+# The libraries have an environment of their own, so that their pins can't affect the other tests
+test-libraries: $(VENV)-libraries/installed
+	$(OFFLINE) timeout 3600 $(VENV)-libraries/bin/python -m pytest tests/tests_libraries $(ARGS)
+
+$(VENV)-libraries/installed: pyproject.toml tests/tests_libraries/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable . --requirement tests/tests_libraries/requirements.txt
+	touch $@
 
 demo: $(VENV)/demo.installed
 	@echo "Running on $(if $(CHIPS),this machine's TPU,an emulated v3-8: this machine has no TPU)."
