@@ -16,7 +16,9 @@ class TwoViews(L.LightningModule):
         self.loss, self.lr = loss, lr
 
     def training_step(self, batch):
-        loss = self.loss(*(self.head(self.backbone(view)) for view in batch))
+        embeddings = [self.head(self.backbone(view)) for view in batch]
+        with self.device:  # NTXentLoss would index a mask on the CPU with the device's tensors, which torch_xla can't
+            loss = self.loss(*embeddings)
         self.log("loss", loss, sync_dist=True)
         return loss
 
