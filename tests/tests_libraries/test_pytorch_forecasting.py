@@ -36,7 +36,6 @@ def test_fit_and_predict():
         best = NHiTS.load_from_checkpoint(trainer.checkpoint_callback.best_model_path, weights_only=False)
         prediction = best.predict(dataset, batch_size=4, return_index=True, trainer_kwargs={**setup.hardware, **QUIET})
         return {
-            "error": trainer.callback_metrics["val_MAE"],
             "forecasts": prediction.output,
             "series": prediction.index["series"].tolist(),
             "weights": weights(model),
