@@ -2,7 +2,7 @@
 
 import os
 import re
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
@@ -27,4 +27,5 @@ def pytest_ignore_collect(config):
 def pytest_report_header():
     lines = Path(__file__).with_name("requirements.txt").read_text().splitlines()
     names = [match[0] for line in lines if (match := re.match(r"[\w-]+", line))]
-    return ", ".join(f"{name} {version(name)}" for name in ["lightning", *names])
+    versions = {item.name.lower().replace("_", "-"): item.version for item in distributions()}
+    return ", ".join(f"{name} {versions[name]}" for name in ["lightning", *names] if name in versions)
