@@ -2,7 +2,7 @@ import torch
 from typing_extensions import override
 
 from lightning.fabric.accelerators import xla as upstream
-from lightning.fabric.utilities.xla_hub_kernels import _fall_back_from_hub_kernels
+from lightning.fabric.utilities.xla.hub_kernels import _fall_back_from_hub_kernels
 from lightning_tpu.graft import Amend, original
 
 

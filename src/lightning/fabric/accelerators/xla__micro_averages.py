@@ -2,7 +2,7 @@ import torch
 from typing_extensions import override
 
 from lightning.fabric.accelerators import xla as upstream
-from lightning.fabric.utilities.xla_micro_averages import _allow_micro_averages
+from lightning.fabric.utilities.xla.micro_averages import _allow_micro_averages
 from lightning_tpu.graft import Amend, original
 
 
