@@ -1,4 +1,7 @@
-from typing import Optional, Union
+import functools
+import weakref
+from contextlib import AbstractContextManager
+from typing import Any, Callable, Optional, Union
 
 import torch
 from torch import Tensor
@@ -9,11 +12,15 @@ from typing_extensions import override
 from lightning.fabric.accelerators import Accelerator
 from lightning.fabric.plugins import XLACheckpointIO, XLAPrecision
 from lightning.fabric.strategies import xla as upstream
+from lightning.fabric.strategies.strategy import _BackwardSyncControl
+from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.xla.gradients import (
+    _accumulating_gradients,
     _average_gradients,
     _on_averaged_gradients,
     _Owners,
-    _XLABackwardSyncControl,
+    _replicated_weights,
+    _when_backward_ends,
 )
 from lightning_tpu.graft import Amend, original
 
@@ -65,3 +72,40 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     def clip_gradients_value(self, module: Module, optimizer: Optimizer, clip_val: Union[float, int]) -> None:
         with _on_averaged_gradients(optimizer):
             super().clip_gradients_value(module, optimizer, clip_val)
+
+
+class _XLABackwardSyncControl(_BackwardSyncControl):
+    """Hooks into autograd, so that a plain ``loss.backward()`` is covered too."""
+
+    def __init__(self, after_backward: Callable[[_Owners], None]) -> None:
+        self._after_backward = after_backward
+        self._count = 0
+        self._reached: dict[int, Any] = {}  # by their place in the order of setup
+        self._last_backward = -1
+
+    @override
+    def no_backward_sync(self, module: Module, enabled: bool) -> AbstractContextManager:
+        return _accumulating_gradients(enabled)
+
+    def watch(self, owner: Any) -> None:
+        """Averages the gradients of a module or optimizer after each backward that reaches it."""
+        torch.autograd.set_multithreading_enabled(False)  # autograd's own threads would not know the rank
+        self._count += 1
+        hook = functools.partial(self._on_gradient, self._count, weakref.ref(owner))
+        for weight in _replicated_weights({"": owner}):
+            if weight.is_leaf and (weight.is_floating_point() or weight.is_complex()):
+                is_trained = weight.requires_grad  # a frozen one takes no hook, but keeps it for when it is unfrozen
+                weight.requires_grad_().register_post_accumulate_grad_hook(hook)
+                weight.requires_grad_(is_trained)
+
+    def _on_gradient(self, place: int, reference: weakref.ref, _: Tensor) -> None:
+        if (owner := reference()) is not None:
+            self._reached[place] = owner
+        if self._last_backward != torch._C._current_graph_task_id():
+            self._last_backward = torch._C._current_graph_task_id()
+            _when_backward_ends(self._finish)
+
+    def _finish(self) -> None:
+        if self._reached and not _context.accumulates_gradients:
+            reached, self._reached = sorted(self._reached.items()), {}
+            self._after_backward({f"{type(owner).__name__} (set up as no. {place})": owner for place, owner in reached})
