@@ -124,8 +124,10 @@ def test_changed_method_skips_its_fix_and_those_that_need_it(tmp_path):
     changed = _changed_copy(tmp_path)
     result = plan({package: changed / package for package in ("fabric", "pytorch")})
     assert str(result["broadcast"]) == "skipped (Lightning has changed fabric/strategies/xla.py::XLAStrategy.broadcast)"
-    assert _turned_off(result) == _with_dependants(["broadcast"])
-    assert all(result[name].reason.startswith("needs ") for name in _turned_off(result) - {"broadcast"})
+    key = "fabric/strategies/xla.py::XLAStrategy.broadcast"
+    editors = {fix.name for fix in all_fixes() if key in map(str, fix.members)}
+    assert _turned_off(result) == _with_dependants(editors)
+    assert all(result[name].reason.startswith("needs ") for name in _turned_off(result) - editors)
     assert str(result["no-metadata-query"]) == str(result["precision"]) == "on"
 
 

@@ -17,7 +17,9 @@ edits:
   fabric/fabric__script.py: [Fabric.launch]
   fabric/strategies/launchers/launcher__script.py: [_Launcher._start_script_ranks]
   fabric/strategies/launchers/xla__script.py:
-    [_XLALauncher.__init__, _XLALauncher._start_script_ranks, _XLALauncher.launch]
-  pytorch/strategies/launchers/xla__script.py: [_XLALauncher.__init__, _XLALauncher._gatherer_class, _XLALauncher.launch]
+    - _XLALauncher.__init__
+    - _XLALauncher._start_script_ranks
+    - _XLALauncher.launch
+  pytorch/strategies/launchers/xla__script.py: [_XLALauncher.__init__, _XLALauncher.launch]
   pytorch/strategies/xla__script.py: [XLAStrategy.teardown]
 tests: [tests_pytorch/strategies/launchers/test_xla_script.py]

@@ -15,12 +15,6 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
             _become_script_rank(strategy.num_processes)
             strategy._launched = True
 
-    def _gatherer_class(self) -> Optional[type]:
-        if _is_script_rank():
-            return None
-
-        return original(_XLALauncher._gatherer_class)(self)
-
     @override
     def launch(self, function: Callable, *args: Any, trainer: Optional["pl.Trainer"] = None, **kwargs: Any) -> Any:
         if _is_script_rank():

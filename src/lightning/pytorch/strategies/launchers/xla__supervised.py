@@ -5,6 +5,7 @@ from typing_extensions import override
 import lightning.pytorch as pl
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.supervisor import _Supervisor
+from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.xla.backend import _XLABackend
 from lightning.pytorch.strategies.launchers import xla as upstream
 from lightning_tpu.graft import Amend
@@ -24,7 +25,7 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
     def _gatherer_class(self) -> Optional[type]:
         from lightning.pytorch.strategies.launchers.supervised.gatherer import _HostGatherer
 
-        return _HostGatherer
+        return None if _context.launch is None else _HostGatherer  # the ranks of `torchrun` have no launch
 
     @override
     def launch(self, function: Callable, *args: Any, trainer: Optional["pl.Trainer"] = None, **kwargs: Any) -> Any:
