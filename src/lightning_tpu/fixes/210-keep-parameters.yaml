@@ -1,6 +1,6 @@
 title: Keep each parameter the same object when a module moves to or from XLA
 part_of: module-state
-after: [atomic-checkpoints]
+after: [atomic-checkpoints, launch-by-fork]
 loses: all training by an optimizer that was built before `fit`
 symptom: >-
   An optimizer that was built before the move, such as LightningCLI's, trains nothing. Fabric, teardown on one device
@@ -18,7 +18,4 @@ edits:
   pytorch/callbacks/weight_averaging.py: [WeightAveraging.setup]
   pytorch/strategies/single_xla.py: [SingleDeviceXLAStrategy.model_to_device, SingleDeviceXLAStrategy.teardown]
   pytorch/strategies/xla__module.py: [XLAStrategy.model_to_device, XLAStrategy.teardown]
-tests:
-  - tests_fabric/utilities/test_xla_module.py
-  - tests_pytorch/models/test_xla_module_state.py
-  - tests_pytorch/models/test_xla_early_optimizer.py
+tests: [tests_fabric/utilities/test_xla_module.py, tests_pytorch/models/test_xla_early_optimizer.py]

@@ -1,5 +1,6 @@
 title: Add `XLAStrategy(pad_eval=False)`, which counts each evaluation row once
 needs: [collectives]
+after: [thread-rank]
 symptom: On 4 ranks, 258 validation rows count as 260.
 cause: The distributed sampler repeats rows, so that all ranks run the same steps.
 change: >-

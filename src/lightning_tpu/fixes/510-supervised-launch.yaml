@@ -60,3 +60,10 @@ tests:
   - tests_fabric/utilities/test_xla_random.py::test_loaders_draw_from_their_ranks_streams
   - tests_fabric/utilities/test_xla_random.py::test_loader_worker_starts_while_the_other_rank_draws
   - tests_pytorch/trainer/test_xla_random.py::test_ranks_agree_on_a_split_and_runs_repeat
+  - tests_pytorch/checkpointing/test_xla_checkpoints.py::test_top_k_and_resuming
+  - tests_pytorch/models/test_xla_module_state.py::test_weights_stay_tied
+  - tests_pytorch/models/test_xla_module_state.py::test_weight_averaging_with_an_ema_function
+  - tests_pytorch/models/test_xla_early_optimizer.py::test_optimizer_of_the_command_line_trains
+  - tests_pytorch/models/test_xla_early_optimizer.py::test_optimizer_in_a_global_variable_trains
+  - tests_pytorch/loops/test_exact_evaluation.py::test_collective_in_an_uneven_step_is_an_error
+  - tests_pytorch/trainer/test_xla_batches.py::test_batches_stay_what_they_are

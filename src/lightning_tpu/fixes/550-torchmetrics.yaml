@@ -17,4 +17,7 @@ behaviour:
 edits:
   fabric/accelerators/xla__metrics.py: [XLAAccelerator.setup_device]
   pytorch/strategies/xla__metrics.py: [XLAStrategy._as_one_device, XLAStrategy._process_group_of_one]
-tests: [tests_fabric/utilities/test_xla_metrics.py, tests_pytorch/trainer/test_xla_metrics.py]
+tests:
+  - tests_fabric/utilities/test_xla_metrics.py
+  - tests_pytorch/trainer/test_xla_metrics.py
+  - tests_pytorch/loops/test_exact_evaluation.py::test_each_row_counts_once

@@ -41,6 +41,21 @@ def test_each_row_counts_once(tmp_path):
     assert monitored == pytest.approx({name: value for loader in expected for name, value in loader.items()})
 
 
+class CountsRows(Regression):
+    def test_step(self, batch, batch_idx):
+        self.log("rows", float(len(batch)), reduce_fx="sum", sync_dist=True)
+        self.log("mean", batch.mean(), on_step=True, on_epoch=True, sync_dist=True)
+
+
+@pytest.mark.stock("counted twice")
+@pytest.mark.tpu("2x1")
+def test_logged_values_count_each_row_once(tmp_path):
+    rows = 2 * world_size() + 1
+    trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=False))
+    (result,) = trainer.test(CountsRows(), DataLoader(torch.arange(float(rows)), 2), verbose=False)
+    assert result == pytest.approx({"rows": rows, "mean_epoch": (rows - 1) / 2}), "rows were counted twice"
+
+
 class GathersEachStep(Regression):
     def test_step(self, batch, batch_idx):
         self.all_gather(batch)
