@@ -17,6 +17,7 @@ change: >-
 changelog:
   fabric:
     - Fixed hangs, orphaned processes and lost weights and logs in the XLA launcher
+    - Fixed SIGTERM not stopping the XLA ranks at the same step
   pytorch:
     - Fixed hangs, orphaned processes and lost weights, logs and Trainer state in the XLA launcher
 behaviour:
@@ -24,9 +25,13 @@ behaviour:
   - A logger's writing methods run on rank 0 alone, with or without `@rank_zero_only`.
   - Ranks keep their rank in `on_fit_end` and `teardown`, where all read 0.
   - CPU tensors are no longer moved to shared memory, so each rank has its own.
+  - After SIGTERM, Fabric raises `SystemExit` from the same `optimizer.step()` on every rank.
 edits:
   fabric/strategies/launchers/xla.py: [_XLALauncher.__doc__, _XLALauncher.launch]
-  fabric/strategies/xla__supervised.py: [XLAStrategy.setup_module_and_optimizers]
+  fabric/strategies/xla__supervised.py:
+    - XLAStrategy.setup_module_and_optimizers
+    - XLAStrategy._optimizer_steps
+    - XLAStrategy.optimizer_step
   pytorch/strategies/launchers/xla__supervised.py: [_XLALauncher.__doc__, _XLALauncher._lost_state, _XLALauncher.launch]
   pytorch/strategies/xla__supervised.py:
     - XLAStrategy.save_checkpoint

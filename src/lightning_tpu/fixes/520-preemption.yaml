@@ -6,14 +6,11 @@ symptom: SIGTERM ends the main process and leaves the workers training. No hook 
 cause: The ranks are threads, which can't handle signals, and they have no way to agree on a step.
 change: >-
   The ranks agree through shared memory on the first step that none has passed. There the Trainer runs `on_exception` in
-  the workers, and Fabric raises `SystemExit` from `optimizer.step()`.
+  the workers.
 changelog:
-  fabric:
-    - Fixed SIGTERM not stopping the XLA ranks at the same step
   pytorch:
     - Fixed SIGTERM not stopping the XLA ranks at the same step, and not running `on_exception` there
 edits:
-  fabric/strategies/xla__supervised.py: [XLAStrategy._optimizer_steps, XLAStrategy.optimizer_step]
   pytorch/strategies/launchers/launcher.py: [_Launcher._ran_exception_hooks]
   pytorch/strategies/strategy.py: [Strategy._ranks_stop_here]
   pytorch/strategies/xla__supervised.py: [XLAStrategy._ranks_stop_here]

@@ -1,9 +1,9 @@
 title: Add `XLAStrategy(sharded_streams=...)`, and say when it is guessed
 fork_only: true
-needs: [batch-objects, exact-evaluation, deal-batches, prediction-sockets, preemption]
+needs: [batch-objects, exact-evaluation, deal-batches, prediction-sockets]
 symptom: >-
-  Prediction drops the rows of a sharded iterable whose parts are equal, and repeats those of an unsharded one whose rows
-  carry fresh ids. All ranks can train on the same batches without a word.
+  Prediction drops the rows of a sharded iterable whose parts are equal, and repeats those of an unsharded one whose
+  rows carry fresh ids. All ranks can train on the same batches without a word.
 cause: Whether an iterable is sharded can only be guessed from its batches.
 change: >-
   The strategy or the dataset can say so, and the batches of an unsharded one are then dealt out. Otherwise prediction
