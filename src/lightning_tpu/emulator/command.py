@@ -1,5 +1,6 @@
 """Runs a command on an emulated host, or once on each host of an emulated slice."""
 
+import errno
 import importlib.util
 import os
 import shutil
@@ -20,6 +21,17 @@ def run(topology: Topology, command: list[str], host_dirs: Path | None = None) -
     program = shutil.which(command[0])
     if program is None:
         raise EmulatorError(f"Command not found: {command[0]}")
+    try:
+        return _start(topology, program, command, host_dirs)
+    except OSError as error:
+        if error.errno == errno.ENOEXEC:
+            raise EmulatorError(f"{command[0]} has no `#!` line. Run it as `python {command[0]}`.") from None
+        if isinstance(error, NotADirectoryError):
+            raise EmulatorError(f"`--host-dirs {host_dirs}` names a file. Name a folder.") from None
+        raise EmulatorError(f"Could not start {command[0]}: {error}") from None
+
+
+def _start(topology: Topology, program: str, command: list[str], host_dirs: Path | None) -> int:
     if topology.hosts == 1 and host_dirs is None:
         # Becoming the command leaves signals, the terminal and the exit status exactly as they are without us
         os.execve(program, command, {**os.environ, **Settings(topology, end_with_parent=True).variables()})

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 
 from lightning_tpu import EMULATE_VARIABLE
+from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator.topology import Topology
 
 # Compilation takes most of an emulated run. Flags that the user has set win.
@@ -34,8 +35,14 @@ class Settings:
 
     @classmethod
     def from_environment(cls) -> "Settings":
-        fields = json.loads(os.environ[EMULATE_VARIABLE])
-        return cls(Topology.parse(fields.pop("topology"), fields.pop("permute_ranks")), **fields)
+        try:
+            fields = json.loads(os.environ[EMULATE_VARIABLE])
+            return cls(Topology.parse(fields.pop("topology"), fields.pop("permute_ranks")), **fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise EmulatorError(
+                f"{EMULATE_VARIABLE}={os.environ.get(EMULATE_VARIABLE)} is not what `lightning-tpu emulate` sets. Unset"
+                " it, and run `lightning-tpu emulate TOPOLOGY -- COMMAND`."
+            ) from error
 
     def variables(self) -> dict[str, str]:
         topology = self.topology

@@ -1,6 +1,8 @@
 """Carries collectives between ranks over abstract unix sockets, which leave no file. Rank 0 combines the data."""
 
+import os
 import socket
+import struct
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -35,6 +37,8 @@ class Link:
                 if time.monotonic() > deadline:
                     raise EmulatorError(f"Rank 0 did not start within {_CONNECT_TIMEOUT} s.")
                 time.sleep(0.005)
+            if not _is_own_user(client):
+                raise EmulatorError("Another user's process has taken rank 0's address. Start the command again.")
             self._peers[0] = Connection(client.detach())
         self._peers[0].send_bytes(str(self._rank).encode())
 
@@ -45,11 +49,14 @@ class Link:
             server.settimeout(_CONNECT_TIMEOUT)
             while len(self._peers) < self._world_size - 1:
                 try:
-                    peer = Connection(server.accept()[0].detach())
+                    client = server.accept()[0]
                 except TimeoutError:
                     missing = sorted(set(range(1, self._world_size)) - set(self._peers))
                     raise EmulatorError(f"Ranks {missing} did not start within {_CONNECT_TIMEOUT} s.") from None
-                self._peers[int(peer.recv_bytes())] = peer
+                with client:
+                    if _is_own_user(client):  # an abstract socket has no permissions
+                        peer = Connection(client.detach())
+                        self._peers[int(peer.recv_bytes())] = peer
 
     def close(self) -> None:
         for peer in self._peers.values():
@@ -103,6 +110,11 @@ class Link:
         for peer in self._peers.values():
             with suppress(OSError):  # noticed in the next collective
                 peer.send_bytes(message)
+
+
+def _is_own_user(connection: socket.socket) -> bool:
+    _, user, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return user == os.geteuid()
 
 
 def _join(text: str, data: bytes) -> bytes:

@@ -12,6 +12,7 @@ _NAMED = {
     "v6e-8": (1, 8, 1),
     "v4-16": (2, 4, 1),
 }
+MAX_RANKS = 256  # each takes a thread or a process of this machine
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Topology:
                 " (such as 2x2), or HxPxT for H such hosts."
             )
         hosts, processes, threads = (int(number) for number in match.groups("1"))
+        if hosts * processes * threads > MAX_RANKS:
+            raise ValueError(f"The topology {name} has too many ranks. The emulator runs at most {MAX_RANKS}.")
         return cls(name, hosts, processes, threads, permute_ranks)
 
     @property
