@@ -45,11 +45,11 @@ def plan(folders: Mapping[str, Path], problems: Mapping[str, str] | None = None)
             return Status("already upstream")
         members = [member for member in lightning.within(fix.members) if not lightning.holds(fix, member)]
         code = [member for member in members if not member.is_docstring]
-        if changed := [member for member in code if not lightning.can_take(fix, member)]:
+        missing = [name for name in fix.needs if statuses[name].state == "skipped"]
+        if not missing and (changed := [member for member in code if not lightning.can_take(fix, member)]):
             return Status("skipped", f"Lightning has changed {', '.join(map(str, changed))}")
         if broken := [problems[member.source] for member in members if problems and member.source in problems]:
             return Status("skipped", broken[0])
-        missing = [name for name in fix.needs if statuses[name].state == "skipped"]
         for member in code:
             lowest = next(iter(lightning.layers[str(member)]))
             if lowest != fix.name and not exists(member) and wraps(lightning.ours(member)):
