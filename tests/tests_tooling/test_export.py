@@ -40,6 +40,7 @@ def clone(tmp_path):
         if package.is_dir():
             (package / "__init__.py").touch()
     (folder / ".gitignore").write_text("__pycache__/\n")
+    (folder / "ruff.toml").write_text('line-length = 120\nlint.select = ["E", "F"]\n')
     git(folder, "init", "--quiet", "--initial-branch=master")
     git(folder, "config", "user.name", "test")
     git(folder, "config", "user.email", "test@example.invalid")
