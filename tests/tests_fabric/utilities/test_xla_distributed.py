@@ -191,18 +191,22 @@ def _ask_everywhere(fabric, starts):
     return len(found)
 
 
-@pytest.mark.stock(NO_GROUP)
-@pytest.mark.parametrize(
-    ("strategy", "starts"),
-    [
-        pytest.param("xla", ["fork"], marks=pytest.mark.tpu("2x2", permute_ranks=True)),
-        pytest.param("xla_fsdp", ["fork", "spawn"], marks=pytest.mark.tpu("2x1")),
-    ],
-)
-def test_threads_and_workers_know_their_rank(strategy, starts, tmp_path):
+def _check_threads_and_workers(strategy, starts, tmp_path):
     os.environ.update(LOCAL_RANK="7", WORLD_SIZE="9")
     assert on_every_rank(_ask_everywhere, tmp_path, starts, strategy=strategy) == [2 + len(starts)] * world_size()
     assert not dist.is_initialized()
+
+
+@pytest.mark.stock(NO_GROUP)
+@pytest.mark.tpu("2x2", permute_ranks=True)
+def test_threads_and_workers_know_their_rank(tmp_path):
+    _check_threads_and_workers("xla", ["fork"], tmp_path)
+
+
+@pytest.mark.stock(NO_GROUP)
+@pytest.mark.tpu("2x1")
+def test_spawned_workers_know_their_rank_with_fsdp(tmp_path):
+    _check_threads_and_workers("xla_fsdp", ["fork", "spawn"], tmp_path)
 
 
 def _manage_own_group(fabric, address):
@@ -222,10 +226,19 @@ def _manage_own_group(fabric, address):
     return totals
 
 
-@pytest.mark.parametrize("_", [pytest.param(name, marks=pytest.mark.tpu(name)) for name in ("2x1", "2x2")])
-def test_script_can_manage_its_own_group(_, tmp_path):
+def _check_own_group(tmp_path):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     assert on_every_rank(_manage_own_group, tmp_path, f"file://{tmp_path}/store") == [[world_size()] * 2] * world_size()
+
+
+@pytest.mark.tpu("2x1")
+def test_script_can_manage_its_own_group(tmp_path):
+    _check_own_group(tmp_path)
+
+
+@pytest.mark.tpu("2x2")
+def test_two_ranks_of_a_process_can_manage_their_own_groups(tmp_path):
+    _check_own_group(tmp_path)
 
 
 @pytest.mark.tpu
