@@ -24,7 +24,8 @@ from torch.utils.data import TensorDataset
 
 from lightning.fabric import Fabric
 
-pd, Image = pytest.importorskip("pandas"), pytest.importorskip("PIL.Image")
+pd = pytest.importorskip("pandas")
+Image = pytest.importorskip("PIL.Image")
 
 
 def _hand_back(function, *roots):

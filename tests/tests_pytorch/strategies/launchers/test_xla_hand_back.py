@@ -161,7 +161,8 @@ def test_device_stream_goes_on_when_fabric_draws_nothing_on_the_host():
     assert fabric.launch(_on_device) == first
 
 
-EXECUTOR, POOLS = ThreadPoolExecutor(1), {}
+EXECUTOR = ThreadPoolExecutor(1)
+POOLS = {}
 
 
 def _rank():

@@ -24,7 +24,8 @@ from lightning.fabric.strategies.launchers.supervised.watches import _Attributes
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 
 _WRITING_METHODS = ("log_metrics", "log_hyperparams", "log_graph", "after_save_checkpoint", "save", "finalize")
-_THREAD_SEARCH_DEPTH, _THREAD_SEARCH_WIDTH = 5, 10_000
+_THREAD_SEARCH_DEPTH = 5
+_THREAD_SEARCH_WIDTH = 10_000
 # Once a library has run threads in the main process it may keep native ones, and hang in any later fork
 _threaded_classes: weakref.WeakSet[type] = weakref.WeakSet()
 
