@@ -13,7 +13,6 @@ from lightning.fabric.strategies.launchers.supervised.backend import _Backend
 from lightning.fabric.strategies.launchers.supervised.board import _ProgressBoard
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel
 from lightning.fabric.strategies.launchers.supervised.job import _Job
-from lightning.fabric.strategies.launchers.supervised.loggers import _LaunchedLoggers
 from lightning.fabric.strategies.launchers.supervised.pickling import _all_classes
 
 
@@ -21,6 +20,9 @@ class _Launch:
     """The main process makes it, and the others inherit it."""
 
     def __init__(self, job: _Job, backend: _Backend) -> None:
+        # Lightning's loggers import its strategies, which import this
+        from lightning.fabric.strategies.launchers.supervised.loggers import _LaunchedLoggers
+
         self.job = job
         self.backend = backend
         self.world_size = 0  # known in the workers
