@@ -30,7 +30,7 @@ def unused_names(folder: Path) -> set[str]:
         definitions, mentions = _names(path.read_text(encoding="utf-8"))
         defined |= definitions
         mentioned |= mentions
-    return defined - mentioned
+    return defined - mentioned - {"_fields_"}  # which ctypes reads
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum, auto
 from multiprocessing.connection import wait
@@ -198,11 +198,20 @@ class _Supervisor:
             time.sleep(0.01)
 
     def _poll(self) -> None:
+        handlers: dict[str, Callable[..., None]] = {
+            "forked": self._on_forked,
+            "exited": self._on_exited,
+            "failed": self._on_failed,
+            "rescuing": self._on_rescuing,
+            "state": self._on_state,
+            "loggers": self._on_loggers,
+            "call": self._on_call,
+        }
         exited = self.spawner.exitcode is not None
         ready: list[Any] = wait(self._launch.channels, _POLL_INTERVAL)  # type: ignore[arg-type]
         for channel in ready:
             if message := channel.receive(wait=False):
-                getattr(self, f"_on_{message[0]}")(channel, *message[1:])
+                handlers[message[0]](channel, *message[1:])
         if exited and not ready and self._outcome is None:
             self._workers.clear()
             message = f"The process that starts the {self._name} workers {_describe_exit(self.spawner.exitcode)}"
