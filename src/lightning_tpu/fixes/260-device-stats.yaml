@@ -1,4 +1,5 @@
 title: Read XLA memory statistics under their present names
+after: [launch-by-fork]
 symptom: "`DeviceStatsMonitor` raises `KeyError: 'kb_free'`."
 cause: torch_xla now reports `bytes_used` and `bytes_limit`.
 change: "`XLAAccelerator.get_device_stats` reads those, and gives megabytes as its keys say."

@@ -21,7 +21,7 @@ def _train_tied(fabric, path):
 
 
 @pytest.mark.stock("untied|not close")
-@pytest.mark.tpu
+@pytest.mark.tpu("2x1")
 @pytest.mark.parametrize("devices", [1, "auto"])
 def test_tied_weights_train_and_are_stored_once(devices, tmp_path):
     Fabric(accelerator="tpu", devices=devices).launch(_train_tied, tmp_path / "tpu.ckpt")

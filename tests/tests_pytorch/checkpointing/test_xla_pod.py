@@ -2,6 +2,7 @@ import os
 from unittest import mock
 
 import pytest
+import torch
 
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -47,6 +48,7 @@ class HostPerProcess(XLAStrategy):
         import torch_xla.runtime as xr
 
         super().setup_environment()
+        torch.autograd.set_multithreading_enabled(False)  # its threads are gone, after a backward before the fork
         if self.global_rank >= xr.addressable_device_count():
             os.chdir(os.path.join(self.lightning_module.trainer.default_root_dir, "empty"))
         self.barrier()
