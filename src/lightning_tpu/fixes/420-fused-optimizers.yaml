@@ -1,5 +1,5 @@
 title: Run optimizers with `fused=True` on XLA
-after: [gradient-clipping]
+after: [keep-parameters, gradient-clipping]
 symptom: "`AdamW(fused=True)`, which runs on a CPU or GPU, raises in its first step."
 cause: PyTorch has no fused kernels for XLA, whose compiler fuses the update by itself.
 change: The option is off during each step, and one line says so. The optimizer and its checkpoints keep it.
