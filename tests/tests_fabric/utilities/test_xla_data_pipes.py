@@ -11,6 +11,6 @@ def _read_pipe(fabric):
 
 
 @pytest.mark.stock("not sharded")
-@pytest.mark.tpu
+@pytest.mark.emulated("2x1")  # one rank to a process: PyTorch walks a pipe through a hook that threads would share
 def test_ranks_shuffle_a_data_pipe_alike_and_share_it(tmp_path):
     assert sorted(sum(on_every_rank(_read_pipe, tmp_path), [])) == list(range(4 * world_size())), "not sharded"
