@@ -1,22 +1,15 @@
 """Leaves to XLA what ``torch.compile`` can't compile for it. XLA compiles each step as a whole in any case."""
 
 import functools
-import threading
 from typing import Any
 
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_info, rank_zero_only
+from lightning.fabric.utilities.xla.once import _once
 
-_lock = threading.Lock()
 
-
+@_once
 def _bypass_torch_compile() -> None:
-    with _lock:
-        _patch_dynamo()
-
-
-@functools.cache
-def _patch_dynamo() -> None:
     from torch._dynamo import eval_frame
 
     choose = eval_frame._callback_from_stance

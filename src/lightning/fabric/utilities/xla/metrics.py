@@ -5,7 +5,6 @@ Through ``torch.distributed``, it would take two or three collectives for each s
 """
 
 import functools
-import threading
 from typing import Any, Optional
 
 import torch
@@ -16,19 +15,17 @@ from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.xla.device import _is_replicated
 from lightning.fabric.utilities.xla.objects import _gather_objects
-
-_lock = threading.Lock()
+from lightning.fabric.utilities.xla.once import _once
 
 
 def _sync_metrics_over_ranks() -> None:
     """Changes the ``Metric`` class in this worker process, which reaches metrics wherever they are kept."""
     if _is_replicated() and RequirementCache("torchmetrics"):
         _context.syncs_metrics = True
-        with _lock:
-            _patch_metric_class()
+        _patch_metric_class()
 
 
-@functools.cache
+@_once
 def _patch_metric_class() -> None:
     from torchmetrics import metric as module
 

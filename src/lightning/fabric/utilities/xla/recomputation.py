@@ -1,7 +1,6 @@
 """Makes ``torch.utils.checkpoint`` work on XLA: it replays the random numbers, and XLA keeps its recomputation."""
 
 import functools
-import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from types import ModuleType
@@ -13,17 +12,11 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.xla.once import _once
 
-_lock = threading.Lock()
 
-
+@_once
 def _support_activation_checkpointing() -> None:
-    with _lock:
-        _patch_torch()
-
-
-@functools.cache
-def _patch_torch() -> None:
     if not hasattr(torch, "xla"):
         torch._register_device_module("xla", _device_module())
     # Libraries import `checkpoint` by name, so these two are the places that every call passes

@@ -8,17 +8,17 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.xla.once import _once
 
-_lock = threading.Lock()
 # What else the context holds is about collectives, which only the rank's own thread may run
 _INHERITED = ("rank", "streams", "process_group")
 
 
+@_once
 def _pass_rank_to_new_threads() -> None:
     """Without this, a data loader's thread would take itself for the first device of the process."""
-    with _lock:
-        _patch_thread_class()
-        _patch_pools()
+    _patch_thread_class()
+    _patch_pools()
 
 
 def _for_calling_rank(function: Callable) -> Callable:
@@ -37,7 +37,6 @@ def _for_calling_rank(function: Callable) -> Callable:
     return call_with_rank
 
 
-@functools.cache
 def _patch_thread_class() -> None:
     start = threading.Thread.start
 
@@ -56,7 +55,6 @@ def _patch_thread_class() -> None:
     threading.Thread.start = start_with_rank  # type: ignore[method-assign,assignment]
 
 
-@functools.cache
 def _patch_pools() -> None:
     """A pool in a global variable serves both ranks, whichever has started its threads."""
 
