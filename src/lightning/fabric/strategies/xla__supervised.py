@@ -8,7 +8,7 @@ from typing_extensions import override
 from lightning.fabric.strategies import xla as upstream
 from lightning.fabric.strategies.launchers.supervised.stopping import _ranks_stop_here
 from lightning.fabric.utilities.types import Optimizable
-from lightning.fabric.utilities.xla.two_ranks.siblings import _belongs_to_sibling
+from lightning.fabric.utilities.xla.two_ranks.siblings import _refuse_optimizers_of_sibling
 from lightning_tpu.graft import Amend
 
 if TYPE_CHECKING:
@@ -22,11 +22,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     def setup_module_and_optimizers(
         self, module: Module, optimizers: list[Optimizer], scheduler: Optional["_LRScheduler"] = None
     ) -> tuple[Module, list[Optimizer], Optional["_LRScheduler"]]:
-        if _belongs_to_sibling(optimizers):
-            raise RuntimeError(
-                "This optimizer holds the parameters of another rank: on TPU v2 and v3, two ranks share the global"
-                " variables of a process. Build it in the launched function, or pass it to `fabric.launch`."
-            )
+        _refuse_optimizers_of_sibling(optimizers)
         return super().setup_module_and_optimizers(module, optimizers, scheduler)
 
     @override

@@ -62,6 +62,14 @@ def _belongs_to_sibling(optimizers: Iterable[Any]) -> bool:
     return any(id(parameter) in copies for group in groups for parameter in group["params"])
 
 
+def _refuse_optimizers_of_sibling(optimizers: Iterable[Any]) -> None:
+    if _belongs_to_sibling(optimizers):
+        raise RuntimeError(
+            "This optimizer holds the parameters of another rank: on TPU v2 and v3, two ranks share the global"
+            " variables of a process. Build it in the launched function, or pass it to `fabric.launch`."
+        )
+
+
 def _own_optimizers(optimizers: list, schedulers: list) -> tuple[list, list]:
     """Copies them if they are another rank's. Every rank must call this before it uses them."""
     if _belongs_to_sibling(optimizers):
