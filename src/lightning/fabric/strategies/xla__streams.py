@@ -8,7 +8,7 @@ from lightning.fabric.accelerators import Accelerator
 from lightning.fabric.plugins import XLACheckpointIO, XLAPrecision
 from lightning.fabric.strategies import xla as upstream
 from lightning.fabric.strategies.launchers.supervised.equal_batches import _fingerprint, _warn_of_equal_batches
-from lightning.fabric.utilities.streams import _checked, _DealtStream, _EqualShare, _is_sharded
+from lightning.fabric.utilities.streams import _checked, _deal_equally, _is_sharded
 from lightning.fabric.utilities.types import Optimizable
 from lightning.fabric.utilities.xla.first_batch import _watch_first_batch
 from lightning.fabric.utilities.xla.objects import _gather_objects
@@ -55,8 +55,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
             self._first_batch = None if is_sharded is not None or self._has_compared_batches else _fingerprint(batch)
 
         if is_sharded is False:
-            advice = "A metric over it counts those twice."
-            loader._loader = _DealtStream(source, _EqualShare(source, self.global_rank, self.world_size, advice))
+            loader._loader = _deal_equally(source, self.global_rank, self.world_size)
         _watch_first_batch(loader, note)
         return loader
 

@@ -4,7 +4,7 @@ from torch.utils.data import DataLoader
 from typing_extensions import override
 
 from lightning.fabric.strategies import xla_fsdp as upstream
-from lightning.fabric.utilities.streams import _DealtStream, _EqualShare, _is_sharded
+from lightning.fabric.utilities.streams import _deal_equally, _is_sharded
 from lightning_tpu.graft import Amend, original
 
 if TYPE_CHECKING:
@@ -16,6 +16,5 @@ class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
     def process_dataloader(self, dataloader: DataLoader) -> "MpDeviceLoader":
         loader = original(XLAFSDPStrategy.process_dataloader)(self, dataloader)
         if _is_sharded(source := loader._loader, default=None) is False:
-            advice = "A metric over it counts those twice."
-            loader._loader = _DealtStream(source, _EqualShare(source, self.global_rank, self.world_size, advice))
+            loader._loader = _deal_equally(source, self.global_rank, self.world_size)
         return loader

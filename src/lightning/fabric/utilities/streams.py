@@ -95,3 +95,8 @@ class _EqualShare:
                 f" ranks equal shares. {self._advice}"
             )
         return [*last, *itertools.islice(itertools.cycle(first), missing)]
+
+
+def _deal_equally(loader: Any, rank: int, world_size: int) -> _DealtStream:
+    """For Fabric, which can't tell whether the batches are for training or for a metric."""
+    return _DealtStream(loader, _EqualShare(loader, rank, world_size, "A metric over it counts those twice."))
