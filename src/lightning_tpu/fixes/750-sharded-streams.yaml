@@ -32,6 +32,4 @@ edits:
     - XLAStrategy.process_dataloader
     - XLAStrategy._share_or_watch
     - XLAStrategy.on_train_batch_start
-    - XLAStrategy._gatherer_class
-  pytorch/loops/prediction_loop__readings.py: [_PredictionLoop._gatherer_class]
 tests: [tests_fabric/utilities/test_xla_streams.py, tests_pytorch/trainer/test_xla_streams.py]

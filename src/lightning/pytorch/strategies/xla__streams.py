@@ -71,8 +71,3 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         if self._first_batches is not None and not self._has_compared_batches:
             self._has_compared_batches = True
             _warn_of_equal_batches(self._first_batches, _gather_objects)
-
-    def _gatherer_class(self) -> type:
-        from lightning.pytorch.strategies.launchers.supervised.streams import _ReadingGatherer
-
-        return (self.launcher and self.launcher._gatherer_class()) or _ReadingGatherer

@@ -9,5 +9,5 @@ class _Launcher(upstream._Launcher, metaclass=Amend):
     _ran_exception_hooks = False
 
     def _gatherer_class(self) -> Optional[type]:
-        """A gatherer of predictions that uses the launcher's own connections between the ranks, if it has any."""
+        """The launcher's own gatherer of predictions, which may use its connections between the ranks."""
         return None

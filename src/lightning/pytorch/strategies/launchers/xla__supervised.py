@@ -24,8 +24,9 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
 
     def _gatherer_class(self) -> Optional[type]:
         from lightning.pytorch.strategies.launchers.supervised.gatherer import _HostGatherer
+        from lightning.pytorch.strategies.launchers.supervised.streams import _ReadingGatherer
 
-        return None if _context.launch is None else _HostGatherer  # the ranks of `torchrun` have no launch
+        return _ReadingGatherer if _context.launch is None else _HostGatherer  # the ranks of `torchrun` have no launch
 
     @override
     def launch(self, function: Callable, *args: Any, trainer: Optional["pl.Trainer"] = None, **kwargs: Any) -> Any:
