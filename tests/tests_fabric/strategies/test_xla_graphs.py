@@ -4,6 +4,7 @@ from torch.utils.data import DataLoader
 
 from lightning.fabric import Fabric
 from tests_fabric.helpers.batches import Counting
+from tests_fabric.helpers.xla import on_every_rank, world_size
 
 
 @pytest.mark.stock("one giant graph")
@@ -32,3 +33,21 @@ def test_loader_on_one_device_keeps_its_state(tmp_path):
     fabric.save(tmp_path / "a.ckpt", {"loader": first})
     fabric.load(tmp_path / "a.ckpt", {"loader": second})
     assert [batch.item() for batch in second] == [1, 2, 3]
+
+
+def _broadcast_decision(fabric):
+    import torch_xla.core.xla_model as xm
+    import torch_xla.debug.metrics as counters
+
+    counts = []
+    for _ in range(2):
+        decision = fabric.broadcast(fabric.global_rank == 1, src=1)
+        xm.wait_device_ops()
+        counts.append(counters.metric_data("ExecuteTime")[0])
+    return decision, counts[1] - counts[0]
+
+
+@pytest.mark.emulated("2x1")
+@pytest.mark.parametrize("strategy", ["xla", "xla_fsdp"])
+def test_decision_costs_no_graph(strategy, tmp_path):
+    assert on_every_rank(_broadcast_decision, tmp_path, strategy=strategy) == [(True, 0)] * world_size()
