@@ -116,7 +116,7 @@ def _run(trainer, model, train_loader, loader):
 @pytest.mark.time_limit(3600)
 def test_n_cores_give_what_one_device_gives(tmp_path):
     @settings(
-        max_examples=int(os.environ.get("EXAMPLES", 4)),
+        max_examples=int(os.environ.get("EXAMPLES", 6)),
         derandomize=True,
         deadline=None,
         database=None,
