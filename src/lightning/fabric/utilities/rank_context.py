@@ -31,6 +31,10 @@ class _RankContext(threading.local):
 
     # Whether metrics cover all ranks
     syncs_metrics: bool = False
+    # While a metric computes on the host, the device that its result goes to
+    metric_device: Any = None
+    # Whether the current graph is left open for the next batch's step
+    continues_graph: bool = False
     # Whether collectives are left in the current graph, instead of starting it
     defers_collectives: bool = False
     # Whether the current graph holds a collective
