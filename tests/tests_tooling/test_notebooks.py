@@ -72,6 +72,30 @@ print("step", trainer.global_step)
 TOUCH = "import torch_xla; weights = torch.ones(1).to(torch_xla.device())"
 
 
+PRINT_TO_A_BUSY_KERNEL = """
+import os, signal, sys, time
+import lightning as L
+KERNEL = os.getpid()
+signal.signal(signal.SIGUSR1, lambda *_: sys.stdout.pub_thread.schedule(lambda: time.sleep(2)))
+
+def count(fabric):
+    if fabric.is_global_zero:
+        os.kill(KERNEL, signal.SIGUSR1)
+        time.sleep(0.3)
+        for number in range(50):
+            print(number)
+
+L.Fabric(accelerator="tpu").launch(count)
+print("done")
+"""
+
+
+@pytest.mark.emulated("2x1")
+def test_output_of_a_rank_arrives_in_order_and_within_its_cell():
+    (output,) = execute(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(PRINT_TO_A_BUSY_KERNEL)]))
+    assert output.split() == [*map(str, range(50)), "done"]
+
+
 @pytest.mark.emulated
 def test_a_session_of_cells(monkeypatch):
     monkeypatch.setenv("TPU_PROCESS_ADDRESSES", "local")  # as on Kaggle

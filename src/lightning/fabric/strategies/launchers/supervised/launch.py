@@ -13,6 +13,7 @@ from lightning.fabric.strategies.launchers.supervised.backend import _Backend
 from lightning.fabric.strategies.launchers.supervised.board import _ProgressBoard
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel
 from lightning.fabric.strategies.launchers.supervised.job import _Job
+from lightning.fabric.strategies.launchers.supervised.notebook import _NotebookOutput
 from lightning.fabric.strategies.launchers.supervised.pickling import _all_classes
 
 
@@ -33,6 +34,7 @@ class _Launch:
         self.channels, self.worker_channels = zip(*(_Channel.pair() for _ in range(backend.size + 1)))
         self.links_to_rank_zero = [_Channel.pair() for _ in range(backend.size)]  # by local rank
         self.flush_request = _Channel.pair()
+        self.notebook = _NotebookOutput(backend.size)
         self.stacks = os.pipe()
         self.open_prompts = ctypes.c_int.from_buffer(mmap.mmap(-1, 4))  # at which rank 0 waits for the user
         self.rescue_token = os.pipe()  # holds one byte, for the first rank that fails
@@ -43,6 +45,7 @@ class _Launch:
         self.filesystems = [fs for cls in get_all_subclasses(AsyncFileSystem) for fs in cls._cache.values()]
 
     def close(self) -> None:
+        self.notebook.close()
         for channel in itertools.chain(
             self.channels, self.worker_channels, self.flush_request, *self.links_to_rank_zero
         ):

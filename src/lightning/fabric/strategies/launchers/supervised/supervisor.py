@@ -174,6 +174,7 @@ class _Supervisor:
     def _wait_for_exit(self) -> None:
         interrupts = self._interrupts
         while self.spawner.is_alive() and time.monotonic() < self._deadline and self._interrupts == interrupts:
+            self._launch.notebook.publish()
             time.sleep(0.005)
         if self.spawner.is_alive() and not self._board.stop.signal:
             log.warning(
@@ -208,8 +209,10 @@ class _Supervisor:
             "call": self._on_call,
         }
         exited = self.spawner.exitcode is not None
-        ready: list[Any] = wait(self._launch.channels, _POLL_INTERVAL)  # type: ignore[arg-type]
-        for channel in ready:
+        channels, notebook = self._launch.channels, self._launch.notebook
+        ready: list[Any] = wait([*channels, *notebook.channels], _POLL_INTERVAL)  # type: ignore[list-item]
+        notebook.publish()
+        for channel in filter(channels.__contains__, ready):
             if message := channel.receive(wait=False):
                 handlers[message[0]](channel, *message[1:])
         if exited and not ready and self._outcome is None:

@@ -3,7 +3,6 @@
 import os
 import random
 import signal
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -40,7 +39,7 @@ class _Worker:
             _context.on_collective, _context.on_batch = progress.on_collective, progress.on_batch
             # Autograd's own threads would not know the rank, and don't exist if the main process has run a backward
             torch.autograd.set_multithreading_enabled(False)
-            self._prepare_process()
+            self._prepare_process(local_rank)
             job = backend.enter_rank(launch.job)
             job.snapshot.mark()
             if rank == 0:
@@ -68,7 +67,7 @@ class _Worker:
         launch.worker_channels[index * launch.backend.size // count].send("failed", time.monotonic(), None, *packed)
         threading.Event().wait()
 
-    def _prepare_process(self) -> None:
+    def _prepare_process(self, local_rank: int) -> None:
         with self._lock:
             if self._is_prepared:
                 return
@@ -77,8 +76,7 @@ class _Worker:
             random.setstate(self._launch.random_state)  # a fork reseeds this generator
             for fs in self._launch.filesystems:  # their connections and event loop belong to the main process
                 fs.__dict__ = type(fs)(*fs.storage_args, **fs.storage_options).__dict__
-            if hasattr(getattr(sys.stdout, "session", None), "pid"):  # Jupyter drops a fork's widgets until it prints
-                sys.stdout.session.pid = os.getpid()  # type: ignore[union-attr]
+            self._launch.notebook.enter_process(local_rank)
             self._launch.loggers.enter_process()
 
     def _run(self, job: _Job) -> bool:
