@@ -1,6 +1,8 @@
+import multiprocessing
 import os
 import pickle
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -116,6 +118,52 @@ def _mismatch():
 def test_mismatched_and_unsupported_collectives_say_so():
     for message in spawn(_mismatch):
         assert all(f"rank {rank}: all_reduce(sum) of f32[{2 if rank == 2 else 1}]" in message for rank in range(4))
+
+
+def _mix_layouts():
+    import torch_xla
+    import torch_xla.core.xla_model as xm
+
+    own = torch.ones(1).to(torch_xla.device())
+    total = xm.all_reduce("sum", own, pin_layout=False)
+    with pytest.raises(EmulatorError, match="mix of layout constrained"):
+        xm.all_gather(own)
+    torch_xla.sync()
+    return xm.all_reduce("sum", total).item()
+
+
+@pytest.mark.emulated("2x1")
+def test_all_reduces_of_one_graph_must_agree_on_pinning():
+    assert spawn(_mix_layouts) == [4, 4]
+
+
+@pytest.mark.emulated("2x1")
+def test_a_chip_is_busy_until_its_holder_has_ended():
+    import torch_xla
+
+    fork = multiprocessing.get_context("fork")
+    holds = fork.Event()
+    holder = fork.Process(target=lambda: (torch_xla.device(), holds.set(), time.sleep(600)))
+    holder.start()
+    holds.wait()
+    for use in (torch_xla.device, lambda: spawn(_identity)):
+        with pytest.raises(EmulatorError, match="chip 0: Device or resource busy"):
+            use()
+    holder.kill()
+    holder.join()
+    assert len(spawn(_identity)) == 2
+
+
+def _place():
+    return [os.environ[name] for name in ("TPU_VISIBLE_CHIPS", "TPU_PROCESS_PORT", "TPU_PROCESS_ADDRESSES")]
+
+
+@pytest.mark.emulated("2x1")
+def test_torch_xla_places_each_process_and_a_wrong_preset_is_refused(monkeypatch):
+    assert spawn(_place) == [[str(rank), str(8476 + rank), "localhost:8476,localhost:8477"] for rank in range(2)]
+    monkeypatch.setenv("TPU_PROCESS_PORT", "8471")
+    with pytest.raises(EmulatorError, match="TPU_PROCESS_PORT=8471, which are not its place"):
+        spawn(_place)
 
 
 @pytest.mark.emulated

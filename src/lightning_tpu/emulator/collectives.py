@@ -13,6 +13,7 @@ from lightning_tpu.emulator import EmulatorError, primitives
 Groups = list[list[int]]
 
 _UNSUPPORTED = ("all_to_all", "collective_permute", "send", "recv")
+_pinning: dict[torch.device, bool] = {}  # of the all-reduces in each device's current graph
 
 
 def install() -> None:
@@ -20,15 +21,16 @@ def install() -> None:
     step_marker = native._xla_step_marker
 
     def mark_step(device: str, *args: Any, **kwargs: Any) -> None:
+        _pinning.pop(torch.device(device), None)
         primitives.start_graph(torch.device(device))
         step_marker(device, *args, **kwargs)
 
     native._xla_step_marker = mark_step
-    native._xla_all_reduce = lambda operation, tensor, scale, groups, _pin: _all_reduce(
-        operation, [tensor], scale, groups
+    native._xla_all_reduce = lambda operation, tensor, scale, groups, pin: _all_reduce(
+        operation, _compilable([tensor], pin), scale, groups
     )[0].requires_grad_(tensor.requires_grad)
-    native._xla_all_reduce_inplace = lambda operation, tensors, scale, groups, _pin: _write(
-        tensors, _all_reduce(operation, tensors, scale, groups)
+    native._xla_all_reduce_inplace = lambda operation, tensors, scale, groups, pin: _write(
+        tensors, _all_reduce(operation, _compilable(tensors, pin), scale, groups)
     )
     functional = torch.ops._c10d_functional
     reduce_elsewhere = functional.all_reduce
@@ -72,7 +74,19 @@ class _XlaOverload:
     def __call__(self, tensor: Tensor, operation: str, group: str) -> Tensor:
         if group and tensor.device.type != "xla":
             return self._operator(tensor, operation, group)
-        return _all_reduce(operation, [tensor], 1.0, [])[0]
+        return _all_reduce(operation, _compilable([tensor], True), 1.0, [])[0]
+
+
+def _compilable(tensors: list[Tensor], pin: bool) -> list[Tensor]:
+    """Refuses what would not compile for a TPU."""
+    if any(tensor.is_complex() for tensor in tensors):
+        raise EmulatorError("An all-reduce of complex numbers aborts the TPU compiler. Reduce their two parts instead.")
+    if tensors and _pinning.setdefault(tensors[0].device, pin) != pin:
+        raise EmulatorError(
+            "This graph has a mix of layout constrained and unconstrained AllReduce instructions, which XLA refuses."
+            " Pass the same `pin_layout` to all its collectives, or call `torch_xla.sync()` between them."
+        )
+    return tensors
 
 
 def _all_reduce(operation: str, tensors: list[Tensor], scale: float, groups: Groups) -> list[Tensor]:

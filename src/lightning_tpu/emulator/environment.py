@@ -2,7 +2,8 @@
 
 import json
 import os
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 
 from lightning_tpu import EMULATE_VARIABLE
 from lightning_tpu.emulator import EmulatorError
@@ -25,6 +26,7 @@ class Settings:
         slice_id: Shared by the hosts of a slice, which find each other through it.
         end_with_parent: Whether forked processes are killed when their parent ends, so that a job that would leave
             orphans on a TPU leaves none here.
+        machine: Shared by the processes of a host, which compete for its chips.
 
     """
 
@@ -32,6 +34,7 @@ class Settings:
     host: int = 0
     slice_id: str = ""
     end_with_parent: bool = False
+    machine: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
     def from_environment(cls) -> "Settings":

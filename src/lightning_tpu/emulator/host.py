@@ -18,7 +18,7 @@ import torch_xla.runtime as xr
 from torch_xla._internal import pjrt, tpu
 from torch_xla.experimental import plugins
 
-from lightning_tpu.emulator import EmulatorError, collectives, custom_call, primitives
+from lightning_tpu.emulator import chips, collectives, custom_call, placement, primitives
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.interconnect import Link
 
@@ -36,9 +36,8 @@ def emulate_from_environment() -> None:
     plugins.default = lambda: plugin
     tpu.num_available_chips = lambda: topology.processes
     tpu.num_logical_cores_per_chip = lambda: topology.threads
-    # As the metadata server would answer, whatever becomes of the environment
-    tpu.get_tpu_env = lambda: {"ACCELERATOR_TYPE": topology.accelerator_type, "WORKER_ID": str(settings.host)}
-    tpu.get_worker_ips = lambda: ["localhost"] * topology.hosts
+    placement.describe_slice(settings)
+    chips.open_on_first_use(settings.machine, topology.processes)
     torch_xla._XLAC._xla_memory_info = _memory_info
     pjrt.run_multiprocess = _forgetting_the_address(pjrt.run_multiprocess)
     collectives.install()
@@ -56,7 +55,7 @@ class _EmulatedPlugin(plugins.DevicePlugin):
         self._launches = itertools.count()
 
     def host_index(self) -> int:
-        return self._settings.host
+        return tpu.worker_id()
 
     def physical_chip_count(self) -> int:
         # Asked once per launch, before its processes start. Hosts launch in step, so they arrive at the same address.
@@ -65,11 +64,11 @@ class _EmulatedPlugin(plugins.DevicePlugin):
         return self._settings.topology.processes
 
     def configure_single_process(self) -> None:
-        pass
+        chips.open_chips(self._settings.machine, [0])
 
     def configure_multiprocess(self, local_rank: int, local_world_size: int) -> None:
         topology = self._settings.topology
-        _check_addresses(topology.hosts * topology.processes)
+        chips.open_chips(self._settings.machine, placement.place_process(local_rank, local_world_size))
         ranks = [topology.global_rank(self._settings.host, local_rank, thread) for thread in range(topology.threads)]
         os.environ["CPU_NUM_DEVICES"] = str(topology.threads)
         native = torch_xla._XLAC
@@ -100,13 +99,6 @@ def _forgetting_the_address(launch: Any) -> Any:
             os.environ.pop(_ADDRESS_VARIABLE, None)
 
     return run
-
-
-def _check_addresses(processes: int) -> None:
-    """torch_xla keeps a preset list of addresses, and the TPU runtime refuses one of the wrong length."""
-    addresses = os.environ.get("TPU_PROCESS_ADDRESSES")
-    if addresses is not None and (count := len(addresses.split(","))) != processes:
-        raise EmulatorError(f"Expected {processes} worker addresses in TPU_PROCESS_ADDRESSES, got {count}.")
 
 
 def _memory_info(_device: str) -> dict[str, int]:

@@ -67,28 +67,16 @@ PRESETS = {
 
 
 def _placement(fabric):
-    return fabric.node_rank, os.environ["TPU_PROCESS_PORT"], os.environ["ADDRESSES"]
+    return fabric.node_rank, os.environ["TPU_PROCESS_PORT"], os.environ["TPU_PROCESS_ADDRESSES"]
 
 
-@pytest.mark.stock("wrong place")
+@pytest.mark.stock("Expected . worker addresses")
 @pytest.mark.emulated("2x1")
 @pytest.mark.parametrize("environment", PRESETS)
 def test_presets_give_each_process_its_own_place(environment, tmp_path, monkeypatch):
-    """torch_xla's own set-up for a TPU runs on the presets. It only sets variables, and connects to nothing."""
-    from torch_xla._internal import pjrt, tpu
-
-    def configure(*place):
-        tpu.configure_topology(*place)
-        os.environ["ADDRESSES"] = os.environ.pop("TPU_PROCESS_ADDRESSES")  # which the emulator would check
-
     for name, value in PRESETS[environment].items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(tpu, "get_tpu_env", tpu.build_tpu_env_from_vars)
-    monkeypatch.setattr(tpu, "get_worker_ips", lambda: os.environ["TPU_WORKER_HOSTNAMES"].split(","))
-    monkeypatch.setattr(type(pjrt.plugins.default()), "host_index", lambda _: tpu.worker_id())
-    _around_start_up(monkeypatch, before=configure)
-
     hosts = PRESETS[environment]["TPU_WORKER_HOSTNAMES"].split(",")
     addresses = ",".join(f"{host}:{port}" for host in hosts for port in (8476, 8477))
     expected = [(len(hosts) - 1, str(8476 + rank), addresses) for rank in range(world_size())]
-    assert on_every_rank(_placement, tmp_path) == expected, "wrong place"
+    assert on_every_rank(_placement, tmp_path) == expected
