@@ -10,7 +10,8 @@ comma := ,
 TPU_EXTRA := $(if $(CHIPS),$(comma)tpu)
 # Without these, torch_xla asks the cloud's metadata server which TPU this is
 OFFLINE := PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v3-8
-PYTEST := timeout 3600 $(BIN)/python -m pytest $(ARGS)
+TIME_LIMIT ?= 3600
+PYTEST = timeout $(TIME_LIMIT) $(BIN)/python -m pytest $(ARGS)
 hash := \#
 SELECTION := $(addprefix --fix ,$(FIX)) $(addprefix --issue ,$(subst $(hash),,$(ISSUE)))
 
@@ -26,6 +27,8 @@ lint: $(VENV)/dev.installed
 	$(BIN)/mypy
 	@if command -v actionlint >/dev/null; then actionlint; else echo "actionlint is not installed: skipped"; fi
 
+# Every launch compiles afresh, which takes a chip far longer than the emulator
+test-tpu: TIME_LIMIT = 21600
 test-tpu: require-tpu $(VENV)/dev.installed
 	$(if $(EMULATE),$(OFFLINE)) $(PYTEST) -m tpu $(if $(EMULATE),--emulate $(EMULATE),--hardware)
 

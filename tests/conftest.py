@@ -15,6 +15,7 @@ from lightning_tpu.isolation import run_in_fork
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 SKIPPED = "skipped: "
 TIME_LIMIT = 300
+HARDWARE_FACTOR = 5  # on every limit, since the TPU compiler takes seconds for a graph that is emulated at once
 STALL_LIMIT = 200  # so that a hang shows where each rank is
 STOCK_TIME_LIMIT = 30  # many of stock's faults are hangs
 
@@ -66,25 +67,37 @@ def _topology(item):
     return Topology.parse(forced or next(iter(marker.args), "2x2"), marker.kwargs.get("permute_ranks", False))
 
 
+def _require_ranks(item):
+    marker = item.get_closest_marker("tpu")
+    if marker is not None and (needed := marker.kwargs.get("min_ranks")):
+        from lightning.fabric.accelerators import XLAAccelerator
+
+        if XLAAccelerator.auto_device_count() < needed:
+            pytest.skip(f"needs {needed} cores")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     item, topology = pyfuncitem, _topology(pyfuncitem)
     folder = item._request.getfixturevalue("tmp_path")
 
+    factor = HARDWARE_FACTOR if item.config.getoption("hardware") else 1
+
     def run():
         os.chdir(folder)
-        os.environ.setdefault("PL_XLA_STALL_TIMEOUT", str(STALL_LIMIT))
+        os.environ.setdefault("PL_XLA_STALL_TIMEOUT", str(factor * STALL_LIMIT))
         if topology is not None and not item.config.getoption("hardware"):
             os.environ.update(Settings(topology).variables())
             importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()
         try:
+            _require_ranks(item)
             item.obj(**{name: item.funcargs[name] for name in item._fixtureinfo.argnames})
         except pytest.skip.Exception as skip:
             return SKIPPED + skip.msg
         return None
 
     on_stock, limit = item.config.getoption("stock"), item.get_closest_marker("time_limit")
-    failure = run_in_fork(run, limit.args[0] if limit else STOCK_TIME_LIMIT if on_stock else TIME_LIMIT)
+    failure = run_in_fork(run, factor * (limit.args[0] if limit else STOCK_TIME_LIMIT if on_stock else TIME_LIMIT))
     if failure and failure.startswith(SKIPPED):
         pytest.skip(failure.removeprefix(SKIPPED))
     if on_stock:

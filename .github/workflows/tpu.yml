@@ -17,7 +17,7 @@ jobs:
     # Set this repository variable once a runner with the label `tpu` exists. Until then a job would queue for ever.
     if: vars.HAS_TPU_RUNNER == 'true'
     runs-on: [self-hosted, tpu]
-    timeout-minutes: 240
+    timeout-minutes: 380
     steps:
       - uses: actions/checkout@v4
         with:
