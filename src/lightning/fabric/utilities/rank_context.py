@@ -37,6 +37,8 @@ class _RankContext(threading.local):
     continues_graph: bool = False
     # Whether collectives are left in the current graph, instead of starting it
     defers_collectives: bool = False
+    # The `pin_layout` of the last all-reduce
+    pins_layout: bool = True
     # Whether the current graph holds a collective
     has_pending_collectives: bool = False
     # Tells which weights' gradients have changed on any rank, or gives `None` if only the devices can find that out
