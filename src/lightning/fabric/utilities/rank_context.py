@@ -50,5 +50,10 @@ class _RankContext(threading.local):
     # During a backward, the gradient that has last left a checkpointed part of the model
     last_gradient: Any = None
 
+    # What is recording the rank's reads and CPU fallbacks
+    trip_recorder: Any = None
+    # What is known of the rank's steps so far, to explain why they are slow
+    slowness: Any = None
+
 
 _context = _RankContext()
