@@ -1,0 +1,1 @@
+"""Warns of steps that keep compiling, reading from the device or falling back to the CPU."""
