@@ -24,6 +24,11 @@ def open_on_first_use(machine: str, count: int) -> None:
         setattr(torch_xla._XLAC, name, functools.partial(use, getattr(torch_xla._XLAC, name)))
 
 
+def chip_address(machine: str, index: int) -> str:
+    """The abstract socket that a chip's holder has bound."""
+    return f"\0lightning-tpu-{machine}-chip-{index}"
+
+
 def open_chips(machine: str, indices: Iterable[int]) -> None:
     """Does nothing in a process that has its chips."""
     if _held:
@@ -31,7 +36,7 @@ def open_chips(machine: str, indices: Iterable[int]) -> None:
     with ExitStack() as handles:
         for index in indices:
             try:
-                handles.enter_context(socket.socket(socket.AF_UNIX)).bind(f"\0lightning-tpu-{machine}-chip-{index}")
+                handles.enter_context(socket.socket(socket.AF_UNIX)).bind(chip_address(machine, index))
             except OSError:
                 raise EmulatorError(
                     f"Could not open the emulated chip {index}: Device or resource busy. As on a TPU, one process at a"
