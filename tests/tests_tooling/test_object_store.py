@@ -3,12 +3,17 @@
 import csv
 import logging
 import os
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import fsspec
 import pytest
 import torch
+from fsspec.asyn import sync
 
+from lightning.fabric import Fabric
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from tests_pytorch.helpers.xla import Regression, tpu_batches, tpu_trainer
@@ -85,6 +90,22 @@ def test_two_threads_write_at_once(protocol):
         thread.start()
         thread.join()
     assert store.cat(["bucket/rows", "bucket/weights"]) == {"bucket/rows": b"rows", "bucket/weights": b"weights"}
+
+
+def _is_hierarchical(store, bucket):
+    return sync(store.loop, store._is_bucket_hns_enabled, bucket)
+
+
+@pytest.mark.emulated("2x1")
+def test_ranks_speak_grpc_after_the_main_process_has():
+    command = [sys.executable, Path(__file__).with_name("gcs_control_server.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        endpoint = f"https://127.0.0.1:{int(server.stdout.readline())}"
+        os.environ.update(GRPC_DEFAULT_SSL_ROOTS_FILE_PATH=os.path.abspath("root.pem"), NO_PROXY="127.0.0.1")
+        store = fsspec.filesystem("gs", token="anon", endpoint_url=endpoint, project="test")  # noqa: S106
+        for launch in range(2):
+            assert _is_hierarchical(store, f"before-{launch}")
+            assert Fabric(accelerator="tpu").launch(lambda _: _is_hierarchical(store, "within"))
 
 
 def test_logging_to_gcs_sends_each_row_once():

@@ -6,12 +6,10 @@ import mmap
 import os
 import random
 
-from fsspec.asyn import AsyncFileSystem
-from lightning_utilities.core.inheritance import get_all_subclasses
-
 from lightning.fabric.strategies.launchers.supervised.backend import _Backend
 from lightning.fabric.strategies.launchers.supervised.board import _ProgressBoard
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel
+from lightning.fabric.strategies.launchers.supervised.file_systems import _ready_for_fork
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.notebook import _NotebookOutput
 from lightning.fabric.strategies.launchers.supervised.pickling import _all_classes
@@ -42,7 +40,7 @@ class _Launch:
         os.set_blocking(self.rescue_token[0], False)
         self.main_pid = os.getpid()
         self.random_state = random.getstate()
-        self.filesystems = [fs for cls in get_all_subclasses(AsyncFileSystem) for fs in cls._cache.values()]
+        self.file_systems = _ready_for_fork()
 
     def close(self) -> None:
         self.notebook.close()

@@ -12,6 +12,7 @@ import torch
 
 from lightning.fabric.strategies.launchers.supervised.board import _speaks_for_host
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _pack_error
+from lightning.fabric.strategies.launchers.supervised.file_systems import _reconnect
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.launch import _Launch
 from lightning.fabric.strategies.launchers.supervised.terminal import _connect_input
@@ -74,8 +75,7 @@ class _Worker:
             self._is_prepared = True
             torch.get_num_threads()  # renews torch's thread pool after the fork, which two threads must not do at once
             random.setstate(self._launch.random_state)  # a fork reseeds this generator
-            for fs in self._launch.filesystems:  # their connections and event loop belong to the main process
-                fs.__dict__ = type(fs)(*fs.storage_args, **fs.storage_options).__dict__
+            _reconnect(self._launch.file_systems)
             self._launch.notebook.enter_process(local_rank)
             self._launch.loggers.enter_process()
 
