@@ -58,5 +58,7 @@ def _use_device(device: torch.device) -> None:
     import torch_xla.core.xla_model as xm
 
     xm.xla_device(device.index)
+    # Autograd makes its threads at the process's first backward, and has none for a device that came later
+    torch.autograd.set_multithreading_enabled(False)
     if _waiting_seed is not None:
         _seed_xla_devices(_waiting_seed)
