@@ -47,7 +47,7 @@ class _GraphPerBatch:
     """Ends the graph after each batch. A loop without an optimizer step would otherwise compile one for all batches."""
 
     def __init__(self, dataloader: DataLoader) -> None:
-        vars(self).update(vars(dataloader))
+        vars(self).update(getattr(dataloader, "__dict__", {}))
         self._batches = dataloader
         if isinstance(dataloader, _Stateful):
             self.state_dict, self.load_state_dict = dataloader.state_dict, dataloader.load_state_dict
