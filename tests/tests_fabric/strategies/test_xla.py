@@ -33,7 +33,7 @@ def _reductions(fabric):
 
 
 @pytest.mark.stock("DID NOT RAISE|only supports")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_tpu_reduce(tmp_path):
     size = world_size()
     expected = [size * (size + 1) / 2, (size + 1) / 2, 1, size, size]
@@ -52,7 +52,7 @@ def _gather_with_gradients(fabric):
 
 
 @pytest.mark.stock("gradients of one rank")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_tpu_all_gather(tmp_path):
     size = world_size()
     expected = [[size * (size + 1) / 2] * 3] * size

@@ -9,7 +9,7 @@ def _enter_different_barriers(fabric):
 
 
 @pytest.mark.stock("DID NOT RAISE")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_different_barriers_are_an_error():
     with pytest.raises(RuntimeError, match=r"ranks \[0, 2.*\] entered 'load' and ranks \[1\] entered 'save'"):
         Fabric(accelerator="tpu", devices="auto").launch(_enter_different_barriers)

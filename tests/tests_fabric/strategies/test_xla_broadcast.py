@@ -73,6 +73,6 @@ def _broadcast_from_nowhere(fabric):
     return fabric.broadcast(fabric.global_rank)
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_broadcast_from_a_missing_rank(tmp_path):
     assert on_every_rank(_broadcast_from_nowhere, tmp_path) == [0] * world_size()

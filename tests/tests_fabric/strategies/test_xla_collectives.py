@@ -11,7 +11,7 @@ def _gather_shapes(fabric):
 
 
 @pytest.mark.stock("wrong shape")
-@pytest.mark.tpu(permute_ranks=True)
+@pytest.mark.tpu(permute_ranks=True, min_ranks=2)
 def test_all_gather_adds_a_dimension(tmp_path):
     ranks = torch.arange(world_size())
     for matrices, scalars, flags in on_every_rank(_gather_shapes, tmp_path):

@@ -33,7 +33,7 @@ def _save_and_load(fabric, folder):
 
 
 @pytest.mark.stock("Weights only load failed")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_sharded_checkpoint_saves_and_loads(tmp_path):
     fabric = Fabric(accelerator="tpu", devices="auto", strategy=OneSlowRank(state_dict_type="sharded"))
     untrained, trained, loaded = fabric.launch(_save_and_load, tmp_path / "checkpoint")

@@ -27,7 +27,7 @@ def _train_and_save(fabric, folder):
 
 
 @pytest.mark.stock("outputs differ")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_buffers_follow_rank_zero_and_saving_reports_drift(tmp_path):
     outputs, messages = zip(*on_every_rank(_train_and_save, tmp_path, tmp_path))
     assert len(set(outputs)) == 1, "outputs differ"
@@ -41,7 +41,7 @@ def _use_one_of_two_modules(fabric):
 
 
 @pytest.mark.stock("DID NOT RAISE")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_ranks_that_use_different_modules_get_an_error():
     with pytest.raises(RuntimeError, match=r"have the parameter 'weight' of Linear \(set up as no. 1\)"):
         Fabric(accelerator="tpu", devices="auto").launch(_use_one_of_two_modules)
@@ -59,6 +59,6 @@ def _checkpoint_some_layers(fabric):
     return [layer.weight.grad.item() for layer in layers]
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_nested_backwards_are_averaged_once(tmp_path):
     assert {tuple(gradients) for gradients in on_every_rank(_checkpoint_some_layers, tmp_path)} == {(1, 0.5)}

@@ -27,7 +27,7 @@ def _use_complex_numbers(fabric):
 
 
 @pytest.mark.stock("aborts the TPU compiler")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_complex_tensors_in_every_collective(tmp_path):
     owns = [(1 - 1j) * (rank + 1) for rank in range(world_size())]
     mean = sum(owns) / len(owns)

@@ -3,7 +3,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from tests_fabric.helpers.batches import Counting, check_odd_batch, odd_batch
-from tests_fabric.helpers.xla import on_every_rank
+from tests_fabric.helpers.xla import on_every_rank, world_size
 
 
 def _odd_batches(fabric):
@@ -16,7 +16,7 @@ def _odd_batches(fabric):
 
 
 @pytest.mark.stock("mappingproxy|changed type")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_batches_stay_what_they_are(tmp_path):
     odd_batch()  # imports once for all ranks
     assert on_every_rank(_odd_batches, tmp_path) == [[0, 1]] * 2
@@ -36,4 +36,4 @@ def _resume(fabric, path):
 @pytest.mark.stock("the state is hidden")
 @pytest.mark.tpu("2x1")
 def test_loader_resumes_at_the_exact_batch(tmp_path):
-    assert on_every_rank(_resume, tmp_path, tmp_path / "a.ckpt") == [({"place": 3}, list(range(3, 30)))] * 2
+    assert on_every_rank(_resume, tmp_path, tmp_path / "a.ckpt") == [({"place": 3}, list(range(3, 30)))] * world_size()

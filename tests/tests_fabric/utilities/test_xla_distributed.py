@@ -129,7 +129,7 @@ def _use_every_collective(fabric):
 
 
 @pytest.mark.stock(NO_GROUP)
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_collectives(tmp_path):
     assert on_every_rank(_use_every_collective, tmp_path)[0] == ("xla", str(world_size()))
 
@@ -153,7 +153,7 @@ def _count_graphs(fabric):
 
 
 @pytest.mark.stock(NO_GROUP)
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_step_is_one_graph_and_leaves_no_mode_behind(tmp_path):
     assert on_every_rank(_count_graphs, tmp_path) == [(2, False)] * world_size()
 
@@ -198,13 +198,13 @@ def _check_threads_and_workers(strategy, starts, tmp_path):
 
 
 @pytest.mark.stock(NO_GROUP)
-@pytest.mark.tpu("2x2", permute_ranks=True)
+@pytest.mark.tpu("2x2", permute_ranks=True, min_ranks=2)
 def test_threads_and_workers_know_their_rank(tmp_path):
     _check_threads_and_workers("xla", ["fork"], tmp_path)
 
 
 @pytest.mark.stock(NO_GROUP)
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_spawned_workers_know_their_rank_with_fsdp(tmp_path):
     _check_threads_and_workers("xla_fsdp", ["fork", "spawn"], tmp_path)
 
@@ -231,12 +231,12 @@ def _check_own_group(tmp_path):
     assert on_every_rank(_manage_own_group, tmp_path, f"file://{tmp_path}/store") == [[world_size()] * 2] * world_size()
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_script_can_manage_its_own_group(tmp_path):
     _check_own_group(tmp_path)
 
 
-@pytest.mark.tpu("2x2")
+@pytest.mark.tpu("2x2", min_ranks=2)
 def test_two_ranks_of_a_process_can_manage_their_own_groups(tmp_path):
     _check_own_group(tmp_path)
 

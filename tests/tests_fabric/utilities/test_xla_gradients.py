@@ -25,7 +25,7 @@ def _clipped_update(fabric, method):
 
 
 @pytest.mark.stock("clipped before")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 @pytest.mark.parametrize("method", ["max_norm", "clip_val", "torch"])
 def test_clipping_acts_on_the_averaged_gradient(method, monkeypatch):
     import torch_xla.core.xla_model as xm

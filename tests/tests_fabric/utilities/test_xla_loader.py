@@ -65,7 +65,7 @@ def _plain_iterables(fabric):
 
 
 @pytest.mark.stock("'list' object has no attribute 'dataset'")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_any_iterable_is_a_loader(tmp_path):
     assert on_every_rank(_plain_iterables, tmp_path)[0] == [["xla", None, "xla"]] * 2
 
@@ -97,7 +97,7 @@ def _worker_seed(fabric):
 
 
 @pytest.mark.stock("workers are not seeded")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_workers_can_be_seeded_through_the_wrapper(tmp_path):
     seed_everything(1, workers=True)
     assert all(on_every_rank(_worker_seed, tmp_path)), "workers are not seeded"

@@ -71,7 +71,7 @@ def _masks(fabric):
 
 
 @pytest.mark.stock("not seeded")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_seed_everything_governs_the_device(tmp_path):
     ranks = on_every_rank(_masks, tmp_path)
     for first, other, again in [*ranks, _masks(Fabric(accelerator="tpu", devices=[1]))]:
@@ -106,7 +106,7 @@ def _draw_while_the_other_forks(fabric, folder, library):
 
 
 @pytest.mark.stock("hangs|timed out")
-@pytest.mark.tpu("1x2")
+@pytest.mark.tpu("1x2", min_ranks=2)
 @pytest.mark.parametrize("library", ["torch", "numpy"])
 def test_loader_worker_starts_while_the_other_rank_draws(library, tmp_path):
     """A worker that inherits a generator in the middle of a draw hangs when it uses that."""

@@ -25,7 +25,7 @@ def _train(fabric):
 
 
 @pytest.mark.stock("unexpected keyword argument 'sharded_streams'")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 @pytest.mark.parametrize(
     ("sharded", "rows", "warning"),
     [(None, [[0, 1, 2]] * 2, "same first batch"), (False, [[0, 2], [1, 0]], "3 batches of this iterable count as 4")],

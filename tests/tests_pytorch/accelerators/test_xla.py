@@ -14,7 +14,7 @@ class InspectsLoader(Regression):
 
 
 @pytest.mark.stock("hidden attribute")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_xla_mp_device_dataloader_attribute(tmp_path):
     tpu_trainer(tmp_path, max_epochs=1).fit(InspectsLoader(), tpu_batches(1))
     assert all(notes(tmp_path, "found")[0]), "hidden attribute"

@@ -84,7 +84,7 @@ def numbers(rows, batch_size=4, **options):
 
 @pytest.mark.report
 @pytest.mark.stock(r"22\d of 1797 predictions")
-@pytest.mark.tpu("v3-8")
+@pytest.mark.tpu("v3-8", min_ranks=2)
 def test_writer_with_one_file_name(tmp_path):
     """https://github.com/Lightning-AI/pytorch-lightning/issues/11417."""
     assert tpu_trainer(tmp_path, callbacks=OneFile("epoch")).predict(Double(), numbers(1797, 64)) is None
@@ -175,7 +175,7 @@ class GathersManySizes(Double):
 
 
 @pytest.mark.stock("_gather_objects")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_objects_of_new_sizes_compile_nothing(tmp_path):
     tpu_trainer(tmp_path).predict(GathersManySizes(), numbers(world_size()), return_predictions=False)
     assert set(notes(tmp_path, "compilations").values()) == {0}
@@ -236,7 +236,7 @@ class OwnLoaders(Double):
         ]
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_loaders_that_the_user_shards_or_does_not(tmp_path):
     journal = Journal(tmp_path / "journal", "batch_and_epoch")
     tpu_trainer(tmp_path, callbacks=journal).predict(OwnLoaders())
@@ -290,7 +290,7 @@ class Lag(BasePredictionWriter):
         self.written = batch_idx + 1
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_batch_mode_holds_one_batch_per_rank_and_says_that_it_gathers(tmp_path):
     handler = logging.FileHandler(tmp_path / "log")
     logging.getLogger("lightning.pytorch").addHandler(handler)

@@ -24,7 +24,7 @@ class FirstStep(Callback):
         self.steps = pl_module.all_gather(trainer.global_step).tolist()
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_all_ranks_resume_from_rank_zeros_last_checkpoint(tmp_path):
     """On a pod, run this on every host at once: each then has a ``tmp_path`` of its own."""
 
@@ -63,7 +63,7 @@ class NotesResumedStep(Regression):
 
 
 @pytest.mark.stock("FileNotFoundError|It hangs")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_ranks_without_the_file_resume_from_rank_zeros(tmp_path, monkeypatch):
     (tmp_path / "empty").mkdir()
     monkeypatch.chdir(tmp_path)

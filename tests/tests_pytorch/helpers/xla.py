@@ -42,7 +42,9 @@ def cpu_batches(steps, batch_size=2):
 
 
 def shuffled_as_on_tpu(dataset):
-    return DistributedSampler(dataset, num_replicas=1, rank=0, seed=int(os.environ.get("PL_GLOBAL_SEED", 0)))
+    """Only on several cores does Lightning shuffle a loader that is in order."""
+    seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
+    return DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=world_size() != 1, seed=seed)
 
 
 class Regression(LightningModule):

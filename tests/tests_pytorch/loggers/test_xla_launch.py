@@ -64,7 +64,7 @@ class FailAtStepFive(Callback):
 
 
 @pytest.mark.stock("hangs|process pool")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 @pytest.mark.parametrize("kill", [False, True])
 def test_rows_survive_a_failure_and_the_next_stage(kill, tmp_path):
     logger = CSVLogger(tmp_path)

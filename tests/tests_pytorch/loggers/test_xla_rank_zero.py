@@ -36,7 +36,7 @@ def _fit(folder, late_parity):
 
 @pytest.mark.report
 @pytest.mark.stock("AssertionError: no metrics.csv")
-@pytest.mark.tpu("v3-8")
+@pytest.mark.tpu("v3-8", min_ranks=2)
 def test_logs_exist_when_rank_one_starts_last(tmp_path):
     """https://github.com/Lightning-AI/pytorch-lightning/issues/19035."""
     csv_dir, board_dir = _fit(tmp_path, late_parity=1)
@@ -47,7 +47,7 @@ def test_logs_exist_when_rank_one_starts_last(tmp_path):
 
 
 @pytest.mark.stock("doubled logs")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_logs_are_single_when_rank_zero_starts_last(tmp_path):
     csv_dir, board_dir = _fit(tmp_path, late_parity=0)
     assert len(list(board_dir.glob("events.*"))) == 1, "doubled logs"

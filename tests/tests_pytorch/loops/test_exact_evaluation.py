@@ -30,7 +30,7 @@ def _loaders():
 
 
 @pytest.mark.stock("only supports|counted twice")
-@pytest.mark.tpu(permute_ranks=True)
+@pytest.mark.tpu(permute_ranks=True, min_ranks=2)
 def test_each_row_counts_once(tmp_path):
     trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=False), max_epochs=2, num_sanity_val_steps=2)
     results = trainer.test(Counting(), _loaders(), verbose=False)
@@ -48,7 +48,7 @@ class CountsRows(Regression):
 
 
 @pytest.mark.stock("counted twice")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_logged_values_count_each_row_once(tmp_path):
     rows = 2 * world_size() + 1
     trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=False))
@@ -62,7 +62,7 @@ class GathersEachStep(Regression):
 
 
 @pytest.mark.stock("DID NOT RAISE")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_collective_in_an_uneven_step_is_an_error(tmp_path):
     trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=False))
     with pytest.raises(RuntimeError, match="all_gather, would hang here.*only some ranks have batch 1.*pad_eval=True"):
@@ -81,7 +81,7 @@ CAUGHT = []
 
 
 @pytest.mark.stock("no warning")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_padding_warns_once(tmp_path, monkeypatch):
     size = world_size()
     with warnings.catch_warnings():

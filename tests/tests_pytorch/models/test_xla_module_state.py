@@ -51,7 +51,7 @@ class Normalized(Regression):
 
 
 @pytest.mark.stock("own statistics")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_sync_batchnorm(tmp_path):
     model, reference = Normalized(), Normalized()
     tpu_trainer(tmp_path, max_epochs=1, sync_batchnorm=True).fit(model, tpu_batches(3))

@@ -22,7 +22,7 @@ class SavesLast(Regression):
 
 
 @pytest.mark.stock("AssertionError|No such file|already initialized")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_writes_before_and_at_the_end_of_a_stage(tmp_path):
     trainer, model = tpu_trainer(tmp_path, plugins=AsyncCheckpointIO(Slow()), max_steps=1), SavesLast()
     trainer.strategy.connect(model)
@@ -37,7 +37,7 @@ def _save(fabric, folder):
 
 
 @pytest.mark.stock("can only work with the `XLACheckpointIO`")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_launch_waits_for_the_writes_and_raises_their_error(tmp_path):
     with pytest.raises(OSError, match="the disk is full"):
         Fabric(accelerator="tpu", plugins=AsyncCheckpointIO(Slow())).launch(_save, tmp_path)

@@ -14,7 +14,7 @@ class Extremes(Regression):
 
 
 @pytest.mark.stock("only supports")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_logged_reductions(tmp_path):
     values = [10 * rank + index for rank in range(world_size()) for index in range(3)]
     expected = {"min": 0, "max": max(values), "sum": sum(values), "mean": sum(values) / len(values), "gathered_dims": 3}

@@ -48,7 +48,7 @@ class ShardsItself(Regression):
 
 
 @pytest.mark.stock("shards were mixed up|_has_drifted")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_trainer_leaves_shards_alone(tmp_path):
     tpu_trainer(tmp_path, max_epochs=1).fit(ShardsItself(lr=0.1), tpu_batches(1))
     weights, drifted = zip(*notes(tmp_path, "weights").values())
@@ -66,6 +66,6 @@ def _train(fabric):
     return module.read()
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_fabric_leaves_shards_alone(tmp_path):
     _assert_one_step_was_taken(on_every_rank(_train, tmp_path))

@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 
 from lightning.pytorch import LightningDataModule
 from lightning.pytorch.callbacks import ModelCheckpoint
-from tests_pytorch.helpers.xla import Regression, note, notes, tpu_trainer
+from tests_pytorch.helpers.xla import Regression, note, notes, tpu_trainer, world_size
 
 Batch = collections.namedtuple("Batch", "bare movable others")
 
@@ -44,7 +44,7 @@ class ChecksBefore(Checks):
 
 
 @pytest.mark.stock("mappingproxy|changed type")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 @pytest.mark.parametrize("cls", [Checks, ChecksBefore])
 def test_batches_stay_what_they_are(cls, tmp_path):
     trainer = tpu_trainer(tmp_path, max_epochs=1)
@@ -72,7 +72,7 @@ class NotesDevices(Regression):
 @pytest.mark.tpu("2x1")
 def test_transfer_hook_decides_what_moves(tmp_path):
     tpu_trainer(tmp_path).validate(NotesDevices(), KeepsLabels(), verbose=False)
-    assert notes(tmp_path, "batch")[1] == ["xla", "cpu", ["transfer", "after"]], "moved before the hook"
+    assert notes(tmp_path, "batch")[world_size() - 1] == ["xla", "cpu", ["transfer", "after"]], "moved before the hook"
 
 
 class Counting:
@@ -110,4 +110,6 @@ def test_loader_resumes_at_the_exact_batch(tmp_path):
     saved = torch.load(tmp_path / "a.ckpt")["loops"]["fit_loop"]["state_dict"]
     assert saved.get("combined_loader") == [{"place": 2}], "the state is hidden"
     tpu_trainer(tmp_path, max_steps=4).fit(NotesRows(), ckpt_path=tmp_path / "a.ckpt")
-    assert [notes(tmp_path, f"step{step}") for step in (2, 3)] == [{0: 2, 1: 2}, {0: 3, 1: 3}]
+    assert [notes(tmp_path, f"step{step}") for step in (2, 3)] == [
+        dict.fromkeys(range(world_size()), step) for step in (2, 3)
+    ]

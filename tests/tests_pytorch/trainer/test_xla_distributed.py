@@ -32,7 +32,7 @@ def _assert_trained_as_on_cpu(model, folder, steps):
 
 
 @pytest.mark.stock("one rank's rows")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_step_with_collectives_is_one_graph(tmp_path):
     counts = [Counts()]
     tpu_trainer(tmp_path, max_epochs=1, callbacks=counts).fit(model := Contrastive(), tpu_batches(7))
@@ -57,7 +57,7 @@ class GathersByHand(BasePredictionWriter):
         self.found = dist.get_rank(), [len(share) for share in shares]
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_gathered_writer_is_in_a_world_of_one(tmp_path):
     tpu_trainer(tmp_path, callbacks=(writer := GathersByHand("epoch"))).predict(Regression(), tpu_batches(2))
     assert writer.found == (0, [4 * world_size()])

@@ -74,7 +74,7 @@ class ReadsAlone(TenMetrics):
             assert self.trainer.callback_metrics["m0"].item() % 1 == 0.5
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_one_rank_can_read_a_synced_value_within_the_step(tmp_path):
     trainer = tpu_trainer(tmp_path, max_epochs=1, accumulate_grad_batches=2, max_time="00:01:00:00")
     trainer.fit(ReadsAlone(), tpu_batches(4))

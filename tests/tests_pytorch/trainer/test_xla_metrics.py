@@ -45,7 +45,7 @@ class Plateau(Regression):
 
 
 @pytest.mark.stock("diverged")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_scheduler_takes_one_decision(tmp_path):
     tpu_trainer(tmp_path, max_epochs=2).fit(Plateau(), tpu_batches(1), tpu_batches(1))
     assert set(notes(tmp_path, "lr").values()) == {0.001}, "the replicas diverged"

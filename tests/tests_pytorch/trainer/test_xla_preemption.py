@@ -45,7 +45,7 @@ class Preempt(Callback):
 
 
 @pytest.mark.stock("ended with status -15")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 @pytest.mark.parametrize(
     ("hook", "everyone", "step"), [("train", False, 5), ("train", True, 5), ("validation", False, 10)]
 )

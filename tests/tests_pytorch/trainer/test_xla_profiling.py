@@ -5,7 +5,7 @@ from tests_pytorch.helpers.xla import Regression, tpu_batches, tpu_trainer
 
 
 @pytest.mark.stock("Kineto|pickle|hangs|process pool")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_pytorch_profiler_writes_rank_zeros_report(tmp_path):
     trainer = tpu_trainer(tmp_path, max_epochs=1, profiler=PyTorchProfiler(tmp_path, "report"))
     trainer.fit(Regression(), tpu_batches(8))

@@ -45,7 +45,7 @@ class Masks(Regression):
 
 
 @pytest.mark.stock("not seeded")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_one_device_is_seeded(tmp_path):
     masks = []
     for seed in (0, 1, 0):
@@ -55,7 +55,7 @@ def test_one_device_is_seeded(tmp_path):
 
 
 @pytest.mark.stock("Runtime is already initialized. Do not")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_runtime_is_claimed_by_use_and_the_error_says_where(tmp_path):
     one_device = tpu_trainer(tmp_path, devices=1, max_epochs=1)
     tpu_trainer(tmp_path, max_epochs=1).fit(Regression(), tpu_batches(1))

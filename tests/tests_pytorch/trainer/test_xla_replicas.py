@@ -49,7 +49,7 @@ class Buffers(Regression):
 
 
 @pytest.mark.stock("unexpected keyword|outputs differ")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_buffers_follow_rank_zero(tmp_path):
     """The last rank has no validation batch."""
     trainer = tpu_trainer(tmp_path, max_epochs=1, strategy=XLAStrategy(pad_eval=False))
@@ -143,7 +143,7 @@ class Drifts(Callback):
 
 
 @pytest.mark.stock("no warning")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_drift_is_reported_once(tmp_path):
     callback = Drifts()
     tpu_trainer(tmp_path, max_epochs=3, callbacks=callback).fit(Regression(lr=0), tpu_batches(1))
@@ -159,7 +159,7 @@ class Uneven(IterableDataset):
         return iter(points(2 + xr.global_ordinal()))
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_uneven_epochs_are_an_error(tmp_path):
     with pytest.raises(RuntimeError, match="rank 0: comparison of replicas\n  rank 1: average of gradients"):
         tpu_trainer(tmp_path, max_epochs=1).fit(Regression(), DataLoader(Uneven()))
@@ -171,6 +171,6 @@ class ReadsBeforeBackward(Regression):
             assert self.trainer.callback_metrics["train_loss"].item() > 0
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_waiting_for_a_rank_does_not_hold_back_what_it_reads(tmp_path):
     _assert_as_on_one_device(ReadsBeforeBackward, tmp_path)

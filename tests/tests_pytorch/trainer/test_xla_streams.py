@@ -56,7 +56,7 @@ def test_switch_is_checked():
 
 
 @pytest.mark.stock("return_predictions|no len|NoneType")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_prediction_follows_the_switch_or_says_its_guess(tmp_path, said):
     messages = said()
     datasets = [Rows(1, True), Rows(3, False, fresh_ids=True), Rows(1), Rows(1, fresh_ids=True)]
@@ -68,7 +68,7 @@ def test_prediction_follows_the_switch_or_says_its_guess(tmp_path, said):
 
 
 @pytest.mark.stock("not dealt")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_unsharded_stream_is_dealt_out_in_fit(tmp_path, said):
     messages, ranks = said(), world_size()
     trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(sharded_streams=False, pad_eval=False), max_epochs=1)
@@ -81,7 +81,7 @@ def test_unsharded_stream_is_dealt_out_in_fit(tmp_path, said):
 
 
 @pytest.mark.stock("no warning")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_training_on_equal_batches_warns_once(tmp_path, said):
     messages = said()
     tpu_trainer(tmp_path, max_epochs=2).fit(Echo(), DataLoader(Rows(2)))

@@ -254,7 +254,7 @@ def _call_hook(fabric):
 
 
 @pytest.mark.stock("pickle|lost silently")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_each_change_in_a_hook_is_returned_or_named():
     callbacks = [Changer(seed) for seed in range(20)]
     cases = [case for callback in callbacks for case in callback.cases]

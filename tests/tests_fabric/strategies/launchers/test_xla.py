@@ -21,7 +21,7 @@ def _rank_after_a_while(fabric):
 
 
 @pytest.mark.stock("another rank's result")
-@pytest.mark.tpu(permute_ranks=True)
+@pytest.mark.tpu(permute_ranks=True, min_ranks=2)
 def test_launch_returns_the_result_of_rank_zero():
     result = _fabric().launch(_rank_after_a_while)["rank"]
     assert (result.device.type, result.item()) == ("cpu", 0), "another rank's result"
@@ -72,7 +72,7 @@ def _log_then_fail(fabric, steps, failing_rank=None):
 
 
 @pytest.mark.stock("hangs|mismatched")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_error_reaches_the_caller_and_logs_are_kept(tmp_path):
     logger = CSVLogger(tmp_path)
     fabric = _fabric(loggers=logger)
@@ -92,7 +92,7 @@ def _kill_rank_zero(fabric):
 
 
 @pytest.mark.stock("process pool")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_dead_worker_is_not_taken_for_a_sigterm():
     """The process pool answers a death with SIGTERM to the other workers, and that news can arrive first."""
     for _ in range(5):
@@ -104,7 +104,7 @@ def _return_a_lock(fabric):
     return threading.Lock()
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_result_that_cannot_be_sent():
     with pytest.raises(TypeError, match="function's result.*lock.*Return only objects that can be pickled"):
         _fabric().launch(_return_a_lock)

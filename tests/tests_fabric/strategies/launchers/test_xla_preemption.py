@@ -26,7 +26,7 @@ def _train_for_ever(fabric, folder, main_pid):
 
 
 @pytest.mark.stock("ended with status -15")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_sigterm_stops_all_ranks_at_one_step(tmp_path):
     with pytest.raises(SystemExit) as raised:
         Fabric(accelerator="tpu", devices="auto").launch(_train_for_ever, tmp_path, os.getpid())

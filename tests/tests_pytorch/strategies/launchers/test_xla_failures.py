@@ -59,7 +59,7 @@ class FailingData(Dataset):
 
 
 @pytest.mark.stock("hangs|mismatched|BrokenProcessPool|DID NOT RAISE")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 @pytest.mark.parametrize(
     ("place", "rank"),
     [("setup", 1), ("on_before_optimizer_step", 0), ("on_validation_end", -1), ("on_fit_end", 1), ("data", -1)],
@@ -117,7 +117,7 @@ def _workers(folder):
 
 
 @pytest.mark.stock("hangs")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 @pytest.mark.parametrize("step_time", [0, 600])
 def test_one_ctrl_c_stops_everything(step_time, tmp_path):
     trainer = tpu_trainer(tmp_path, max_epochs=-1, callbacks=SignalAtStep(signal.SIGINT, step_time))
@@ -134,7 +134,7 @@ def _train_until_killed(folder):
 
 
 @pytest.mark.stock("orphans")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_no_worker_outlives_a_killed_parent(tmp_path):
     parent = multiprocessing.get_context("fork").Process(target=_train_until_killed, args=(tmp_path,))
     parent.start()
@@ -154,7 +154,7 @@ class KillLastRank(Callback):
 
 
 @pytest.mark.stock("process pool")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_dead_worker_is_named(tmp_path):
     """https://github.com/Lightning-AI/pytorch-lightning/issues/20891."""
     with pytest.raises(RuntimeError, match=f"rank {world_size() - 1} was killed by SIGKILL.*out of memory"):

@@ -111,7 +111,7 @@ class Prebuilt(Regression):
 
 
 @pytest.mark.stock("no warning")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_data_of_one_rank_stays_with_its_flag_and_a_global_optimizer_comes_back(tmp_path):
     model, data, trainer = Prebuilt(), Shards(), tpu_trainer(tmp_path, max_epochs=1)
     OPTIMIZERS.append(torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.5))
@@ -151,7 +151,7 @@ def test_random_streams_go_on_and_a_seed_repeats_them(tmp_path):
 
 
 @pytest.mark.stock("the same numbers again")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_device_stream_goes_on_when_fabric_draws_nothing_on_the_host():
     fabric = Fabric(accelerator="tpu", devices="auto")
     torch.manual_seed(1)

@@ -49,7 +49,7 @@ class PausesWhileSending(Regression):
             raise LookupError
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 @pytest.mark.parametrize(
     ("options", "error"),
     [({}, None), ({"fails": True}, LookupError), ({"signal_number": signal.SIGINT}, SystemExit)],
@@ -93,7 +93,7 @@ def _read_until(terminal, text):
     return output
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 @pytest.mark.parametrize(("keys", "status"), [(b"continue\n", 0), (b"\x03", 1)], ids=["continue", "ctrl-c"])
 def test_debugger_reads_the_terminal(keys, status, tmp_path, monkeypatch):
     limit = 8 if os.environ.get("PJRT_DEVICE") == "CPU" else 90  # longer than a TPU takes to start
@@ -124,7 +124,7 @@ class HoldsAChip(Callback):
         raise LookupError
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_chips_are_free_when_the_error_is_raised(tmp_path):
     for _ in range(3):
         with pytest.raises(LookupError):
@@ -139,7 +139,7 @@ class Sleeps(Callback):
         time.sleep(600)
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_stall_report_with_many_open_files(tmp_path, monkeypatch):
     monkeypatch.setenv("PL_XLA_STALL_TIMEOUT", "5")
     resource.setrlimit(resource.RLIMIT_NOFILE, (2048, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))

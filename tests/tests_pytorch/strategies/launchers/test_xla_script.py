@@ -76,7 +76,7 @@ def _trained_on_cpu(folder):
     return model.state_dict(), model.layer(loader.dataset.tensors[0]).detach()
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_torchrun(tmp_path):
     _skip_with_two_ranks_per_process()
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -91,7 +91,7 @@ def test_torchrun(tmp_path):
 
 
 @pytest.mark.stock("needs to be called with a function")
-@pytest.mark.tpu("2x1", permute_ranks=True)
+@pytest.mark.tpu("2x1", permute_ranks=True, min_ranks=2)
 def test_launch_without_a_function(tmp_path):
     _skip_with_two_ranks_per_process()
     process = _run(FABRIC)
@@ -100,7 +100,7 @@ def test_launch_without_a_function(tmp_path):
     assert notes(tmp_path, "total") == {0: world_size()}
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_rank_that_fails_ends_the_others(tmp_path):
     _skip_with_two_ranks_per_process()
     process = _run(FAILING)

@@ -30,7 +30,7 @@ class BlockInNativeCode(Callback):
 
 
 @pytest.mark.stock("hangs")
-@pytest.mark.tpu("3x1")
+@pytest.mark.tpu("3x1", min_ranks=2)
 def test_report_names_a_rank_that_is_blocked_in_native_code(tmp_path, monkeypatch):
     *few, many = _stall_report(tmp_path, monkeypatch, BlockInNativeCode())
     odd = next(section for section in few if section.startswith("Rank 1:"))
@@ -48,7 +48,7 @@ class TakeLock(Callback):
 
 
 @pytest.mark.stock("hangs")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_report_shows_a_lock_that_was_held_at_the_fork(tmp_path, monkeypatch):
     with TakeLock.lock:
         (everyone,) = _stall_report(tmp_path, monkeypatch, TakeLock())
@@ -69,7 +69,7 @@ class BroadcastOnOneRank(Callback):
             trainer.strategy.broadcast("only rank 0 gets here")
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 @pytest.mark.parametrize("fault", ["uneven data", "collective on one rank"])
 def test_unequal_collectives_never_hang_silently(fault, tmp_path, monkeypatch):
     """A TPU hangs on these, where an emulator can tell at once."""
@@ -84,7 +84,7 @@ class Pause(Callback):
         time.sleep(5 if trainer.is_global_zero else 0)
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_job_goes_on_after_one_report(tmp_path, monkeypatch, caplog):
     monkeypatch.delenv("PL_XLA_STALL_TIMEOUT", raising=False)
     monkeypatch.setattr("lightning.fabric.strategies.launchers.supervised.stall._REPORT_AFTER", 2)
@@ -96,7 +96,7 @@ def test_job_goes_on_after_one_report(tmp_path, monkeypatch, caplog):
     assert (len(reports), trainer.global_step) == (1, 2)
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_timeout_must_be_a_number(tmp_path, monkeypatch):
     monkeypatch.setenv("PL_XLA_STALL_TIMEOUT", "10m")
     with pytest.raises(ValueError, match="PL_XLA_STALL_TIMEOUT=10m` is not a positive number of seconds"):

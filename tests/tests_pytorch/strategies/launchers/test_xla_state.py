@@ -158,7 +158,7 @@ class FailAtStepTwelve(Regression):
 
 
 @pytest.mark.stock("hangs|saved step 0")
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 @pytest.mark.parametrize("failing_ranks", [(1,), range(1000)], ids=["one", "all"])
 def test_on_exception_checkpoint_has_the_failed_step(failing_ranks, tmp_path):
     model, reference = FailAtStepTwelve(), Regression()
@@ -178,7 +178,7 @@ def test_on_exception_checkpoint_has_the_failed_step(failing_ranks, tmp_path):
 
 
 @pytest.mark.stock("overwritten")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_stale_state_never_overwrites_a_checkpoint(tmp_path):
     good = ModelCheckpoint(tmp_path, "on_exception")
     tpu_trainer(tmp_path, max_steps=5, callbacks=good, enable_checkpointing=True).fit(Regression(), tpu_batches(20))
