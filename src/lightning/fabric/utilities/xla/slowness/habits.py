@@ -45,22 +45,26 @@ class _Habits:
         if len(streak) < _STEPS_IN_A_ROW:
             return []
         named.update(habit.line for habit in habits)
-        messages = []
-        if fallbacks := [_describe(habit, streak) for habit in habits if habit.is_fallback]:
-            messages.append(
-                "has a CPU fallback on every step. XLA lacks the operation, so the graph is cut there and the inputs go"
-                f" to the host and back:{_listing(fallbacks)}\nUse operations whose shapes don't depend on the data,"
-                " such as `torch.where` for `x[mask]`, or do this in the data loader."
-            )
-        if reads := [_describe(habit, streak) for habit in habits if not habit.is_fallback]:
-            messages.append(
-                "has a blocking read on every step. The graph is cut there, and the device then idles while Python"
-                f" prepares the next one:{_listing(reads)}\nKeep the value a tensor, as in logging `loss` and not"
-                " `loss.item()`, branch with `torch.where`, or read only every so many steps."
-            )
-        if any("torchmetrics" in habit.origin.library.file for habit in habits if habit.origin.library):
-            messages[-1] += " Many torchmetrics read less with `validate_args=False`."
-        return messages
+        kinds = [[habit for habit in habits if habit.is_fallback == is_fallback] for is_fallback in (True, False)]
+        return [_explain(kind, streak) for kind in kinds if kind]
+
+
+def _explain(habits: list[_Habit], steps: list[dict[_Habit, list[_Trip]]]) -> str:
+    """The habits are all fallbacks, or all reads."""
+    listing = _listing([_describe(habit, steps) for habit in habits])
+    in_torchmetrics = any("torchmetrics" in habit.origin.library.file for habit in habits if habit.origin.library)
+    hint = " A torchmetric skips the checks of its input with `validate_args=False`." if in_torchmetrics else ""
+    if habits[0].is_fallback:
+        return (
+            "has a CPU fallback on every step. XLA lacks the operation, so the graph is cut there and the inputs go to"
+            f" the host and back:{listing}\nUse operations whose shapes don't depend on the data, such as"
+            f" `torch.where` for `x[mask]`, or do this in the data loader.{hint}"
+        )
+    return (
+        "has a blocking read on every step. The graph is cut there, and the device then idles while Python prepares"
+        f" the next one:{listing}\nKeep the value a tensor, as in logging `loss` and not `loss.item()`, branch with"
+        f" `torch.where`, or read only every so many steps.{hint}"
+    )
 
 
 def _describe(habit: _Habit, steps: list[dict[_Habit, list[_Trip]]]) -> str:
