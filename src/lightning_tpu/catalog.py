@@ -36,6 +36,7 @@ class Member(NamedTuple):
         return f"{self.path}::{self.name}"
 
 
+@functools.cache
 def edited_path(source: str) -> str:
     """Upstream's file that ours edits: ``xla.py`` for both ``xla.py`` and ``xla__topic.py``."""
     return re.sub(r"(?<=[a-z0-9])__\w+\.py$", ".py", source)

@@ -1,5 +1,6 @@
 import ast
 import copy
+import dataclasses
 import functools
 import os
 import pickle
@@ -13,7 +14,7 @@ import pytest
 
 import lightning
 from lightning_tpu.catalog import EDITS, FIXES, all_fixes, edited_path, for_issue, named, new_modules
-from lightning_tpu.graft import fingerprint
+from lightning_tpu.graft import fingerprint, record, stock_files
 from lightning_tpu.graft.apply import statuses
 from lightning_tpu.graft.plan import plan
 from lightning_tpu.upstream import our_tests
@@ -158,6 +159,41 @@ def test_changing_each_method_in_turn_turns_off_a_median_of_at_most_two_fixes(mo
     assert statistics.median(counts.values()) <= 2, counts
 
 
+def _packages(folder):
+    return {package: folder / package for package in ("fabric", "pytorch")}
+
+
+@pytest.fixture
+def recorded(tmp_path, monkeypatch):
+    """The digests of the installed Lightning's files, and of a copy with a changed method, in a file of their own."""
+    monkeypatch.setattr(stock_files, "DIGESTS_FILE", tmp_path / "digests.json")
+    changed = _changed_copy(tmp_path)
+    record.record_stock_files([INSTALLED, changed])
+    return changed
+
+
+def test_files_that_are_known_whole_are_not_parsed_and_give_the_same_plan(recorded, monkeypatch):
+    folders = _packages(INSTALLED)
+    expected = plan(folders)
+    monkeypatch.setattr(fingerprint, "parse", lambda path: pytest.fail(f"{path} was parsed"))
+    assert plan(folders, stock_files=stock_files.stock_files(folders)) == expected
+
+
+def test_file_with_a_changed_member_is_never_known_whole(recorded):
+    folders = _packages(recorded)
+    known = stock_files.stock_files(folders)
+    assert stock_files.digests(folders).keys() - known == {"fabric/strategies/xla.py"}
+    assert plan(folders, stock_files=known) == plan(folders)
+
+
+def test_digest_is_void_once_a_further_member_of_its_file_is_amended(recorded, monkeypatch):
+    edits = {"fabric/fabric__more.py": ["Fabric.never_recorded"]}
+    fixes = (*all_fixes(), dataclasses.replace(all_fixes()[0], name="more", edits=edits))
+    before = stock_files.stock_files(_packages(INSTALLED))
+    monkeypatch.setattr(stock_files, "all_fixes", lambda: fixes)
+    assert before - stock_files.stock_files(_packages(INSTALLED)) == {"fabric/fabric.py"}
+
+
 CHANGED_LOGGER_SCRIPT = """
 import threading
 import torch
@@ -233,3 +269,8 @@ def test_start_up_imports_nothing_heavy_and_ignores_a_namesake(tmp_path):
     code = "import sys; print(sorted(name for name in sys.modules if 'lightning' in name or name in ('torch', 'yaml')))"
     assert run(sys.executable, "-c", code).strip() == "['lightning_tpu', 'lightning_tpu.import_hook']"
     assert run(sys.executable, "-W", "error", "-c", "import lightning_fabric") == ""
+
+
+def test_import_leaves_the_garbage_collector_as_it_was():
+    code = "import gc, lightning_fabric; on = gc.isenabled(); gc.disable(); import lightning; print(on, gc.isenabled())"
+    assert run(sys.executable, "-c", code).endswith("True False\n")

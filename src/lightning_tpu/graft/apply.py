@@ -1,6 +1,7 @@
 """Applies the edits to Lightning's own classes, in memory."""
 
 import functools
+import gc
 import importlib
 import inspect
 import sys
@@ -14,6 +15,7 @@ from lightning_tpu.catalog import Member, all_fixes
 from lightning_tpu.graft.copies import replace_copies
 from lightning_tpu.graft.loader import STANDALONE, UNIFIED, Spelling, lightning_modules
 from lightning_tpu.graft.plan import Status, plan
+from lightning_tpu.graft.stock_files import stock_files
 
 # distribution: (its spelling, the packages it uses, the packages it holds)
 _DISTRIBUTIONS = {
@@ -32,11 +34,17 @@ def apply_fixes(distribution: str) -> None:
     spelling, used, held = _DISTRIBUTIONS[distribution]
     if any(getattr(spelling, package) not in sys.modules for package in used):
         return  # some other package of that name
+    # Nearly all that is made here lives on, and a full collection of torch's heap takes longer than all the rest
+    collects = gc.isenabled()
+    gc.disable()
     try:
         statuses[distribution] = _apply(spelling, used, held)
         skipped = describe_skipped(statuses[distribution])
     except Exception as error:
         skipped = [f"all: {error!r}. On a TPU, logs, weights and predictions may be lost."]
+    finally:
+        if collects:
+            gc.enable()
     if skipped:
         _warn_when_xla_is_used(spelling, held, skipped)
 
@@ -54,7 +62,7 @@ def _apply(spelling: Spelling, used: tuple[str, ...], held: tuple[str, ...]) -> 
     if spelling not in sys.meta_path:
         sys.meta_path.append(spelling)  # last, so that a module which upstream has wins
     folders = {package: Path(sys.modules[getattr(spelling, package)].__path__[0]) for package in used}
-    result = plan(folders)
+    result = plan(folders, stock_files=stock_files(folders))
     if any(status.state != "on" for status in result.values()):
         replace_copies(spelling, {package: folders[package] for package in held})
 

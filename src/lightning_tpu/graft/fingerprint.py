@@ -23,11 +23,14 @@ def known_fingerprints() -> dict[str, list[str]]:
     return json.loads(KNOWN_FILE.read_text())
 
 
-def parse(path: Path) -> ast.Module:
-    """Parse a file of any of Lightning's three distributions as if it were ``lightning``'s."""
+def read(path: Path) -> str:
+    """Read a file of any of Lightning's three distributions as if it were ``lightning``'s."""
     source = path.read_text(encoding="utf-8") if path.exists() else ""
-    source = source.replace("lightning_fabric", "lightning.fabric").replace("pytorch_lightning", "lightning.pytorch")
-    return ast.parse(source)
+    return source.replace("lightning_fabric", "lightning.fabric").replace("pytorch_lightning", "lightning.pytorch")
+
+
+def parse(path: Path) -> ast.Module:
+    return ast.parse(read(path))
 
 
 def definitions(module: ast.Module, name: str) -> list[ast.stmt]:

@@ -3,7 +3,7 @@
 import ast
 import functools
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -24,21 +24,24 @@ class Status(NamedTuple):
         return f"{self.state} ({self.reason})" if self.reason else self.state
 
 
-def plan(folders: Mapping[str, Path], problems: Mapping[str, str] | None = None) -> dict[str, Status]:
+def plan(
+    folders: Mapping[str, Path], problems: Mapping[str, str] | None = None, stock_files: Collection[str] = ()
+) -> dict[str, Status]:
     """The status of each fix, in their order.
 
     Args:
         folders: Where the ``fabric`` package and, if it is used, the ``pytorch`` package are.
         problems: The files whose edits can't be used, and why.
+        stock_files: Lightning's files in which every member is known to be stock. They are not read.
 
     """
-    lightning = _Lightning(folders)
+    lightning = _Lightning(folders, stock_files)
     merged = {fix.name for fix in reversed(all_fixes()) if lightning.has_merged(fix)}
     statuses: dict[str, Status] = {}
     written: set[str] = set()  # the members that the fixes so far have written
 
     def exists(member: Member) -> bool:
-        return str(member) in written or bool(lightning.theirs(member))
+        return str(member) in written or lightning.has(member)
 
     def status(fix: Fix) -> Status:
         if fix.name in merged:
@@ -66,11 +69,18 @@ def plan(folders: Mapping[str, Path], problems: Mapping[str, str] | None = None)
     return statuses
 
 
+def changed_files(folders: Mapping[str, Path]) -> set[str]:
+    """Lightning's files in which some member is not stock."""
+    lightning = _Lightning(folders, ())
+    members = (member for fix in all_fixes() for member in lightning.within(fix.members + fix.removed_members))
+    return {member.path for member in members if not member.is_docstring and not lightning._is_stock(member)}
+
+
 class _Lightning:
     """The members of one copy of Lightning. Our own files are parsed only where a member is not stock."""
 
-    def __init__(self, folders: Mapping[str, Path]) -> None:
-        self._folders = folders
+    def __init__(self, folders: Mapping[str, Path], stock_files: Collection[str]) -> None:
+        self._folders, self._stock_files = folders, stock_files
         self._parse = functools.cache(fingerprint.parse)
         self._is_stock = functools.cache(self._compare_with_stock)
         self._peeled = functools.cache(self._peel)
@@ -87,6 +97,9 @@ class _Lightning:
         path = self._folders[member.package] / member.path.partition("/")[2]
         return fingerprint.definitions(self._parse(path), member.name)
 
+    def has(self, member: Member) -> bool:
+        return bool(self._known(member) if member.path in self._stock_files else self.theirs(member))
+
     def ours(self, member: Member) -> list[ast.stmt]:
         return fingerprint.definitions(self._parse(EDITS / member.source), member.name)
 
@@ -95,15 +108,15 @@ class _Lightning:
         members = [member for member in self.within(fix.members) if not member.is_docstring]
         removed = self.within(fix.removed_members)
         # An export drops a new function of a module once no layer calls it any more
-        lasting = [item for item in members if "." in item.name or self._known(item) or self.theirs(item)] or members
+        lasting = [item for item in members if "." in item.name or self._known(item) or self.has(item)] or members
         if lasting:
             merged = any(str(item) in self._removed or not self._is_stock(item) for item in lasting) and all(
                 self.holds(fix, member) or self._adds_no_code(fix, member) for member in lasting
             )
         else:
-            merged = any(map(self._known, removed)) and not any(map(self.theirs, removed))
+            merged = any(map(self._known, removed)) and not any(map(self.has, removed))
         if merged:
-            self._removed.update({str(item): all_fixes().index(fix) for item in removed if not self.theirs(item)})
+            self._removed.update({str(item): all_fixes().index(fix) for item in removed if not self.has(item)})
         return merged
 
     def holds(self, fix: Fix, member: Member) -> bool:
@@ -150,6 +163,8 @@ class _Lightning:
         return fingerprint.known_fingerprints().get(str(member), [])
 
     def _compare_with_stock(self, member: Member) -> bool:
+        if member.path in self._stock_files:
+            return True
         known, theirs = self._known(member), self.theirs(member)
         return fingerprint.fingerprint(theirs) in known if known else not theirs
 
