@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Optional
 
+from lightning.fabric.utilities.xla.persistent_cache import _use_own_cache_folder
 from lightning.fabric.utilities.xla.presets import kaggle, kubernetes
 
 _host_index: Optional[int] = None
@@ -37,3 +38,4 @@ def _start_runtime(local_rank: int, local_size: int, initialize: Callable[[int, 
         signal.signal(signal.SIGTERM, handler)
     for device in xm.get_xla_supported_devices():  # this table has no lock, so it is filled before any thread starts
         torch_xla._XLAC._set_all_reduce_token(device, None)
+    _use_own_cache_folder()
