@@ -1,5 +1,6 @@
 from collections import UserDict, namedtuple
 from dataclasses import dataclass
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -22,8 +23,12 @@ def _train(fabric, batches, each_step=lambda loss: None):
         each_step(loss.detach())
 
 
+def _set_up_loader(lengths, fabric):
+    return fabric.setup_dataloaders(padded(lengths, fabric.world_size))
+
+
 def _loader(lengths):
-    return lambda fabric: fabric.setup_dataloaders(padded(lengths, fabric.world_size))
+    return partial(_set_up_loader, lengths)
 
 
 def _show(loss):
