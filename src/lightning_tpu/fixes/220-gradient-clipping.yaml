@@ -23,6 +23,9 @@ edits:
     - XLAStrategy._after_backward
     - XLAStrategy.setup_module
     - XLAStrategy.setup_optimizer
-  pytorch/plugins/precision/xla.py: [XLAPrecision.post_backward, XLAPrecision._xla_wrap_closure]
+  pytorch/plugins/precision/xla.py:
+    - XLAPrecision._has_just_averaged
+    - XLAPrecision.post_backward
+    - XLAPrecision._xla_wrap_closure
   pytorch/strategies/xla__gradients.py: [XLAStrategy.block_backward_sync, XLAStrategy._weight_owners]
 tests: [tests_fabric/utilities/test_xla_gradients.py, tests_pytorch/trainer/test_xla_gradients.py]

@@ -5,6 +5,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 from torchmetrics import SumMetric
 
+from lightning.fabric.utilities.rank_context import _context
 from lightning.pytorch import Callback
 from lightning.pytorch.strategies import XLAStrategy
 from tests_pytorch.helpers.xla import (
@@ -174,3 +175,28 @@ class ReadsBeforeBackward(Regression):
 @pytest.mark.tpu("2x1", min_ranks=2)
 def test_waiting_for_a_rank_does_not_hold_back_what_it_reads(tmp_path):
     _assert_as_on_one_device(ReadsBeforeBackward, tmp_path)
+
+
+class CountsExchanges(Regression):
+    def __init__(self):
+        super().__init__()
+        self.exchanges = []
+
+    def on_train_batch_start(self, batch, batch_idx):
+        self.exchanges.append(_context.progress.exchanges)
+
+
+class ChangesOnOneRank(Callback):
+    def on_after_backward(self, trainer, pl_module):
+        if trainer.is_global_zero:
+            pl_module.layer.bias.grad.add_(trainer.world_size)
+
+
+@pytest.mark.tpu("2x1")
+def test_ranks_agree_on_gradients_once_unless_a_hook_sees_them(tmp_path):
+    plain, changed, expected = CountsExchanges(), Regression(), Regression()
+    tpu_trainer(tmp_path, max_epochs=1).fit(plain, tpu_batches(3))
+    assert [count - plain.exchanges[0] for count in plain.exchanges] == [0, 1, 2]
+    tpu_trainer(tmp_path, max_epochs=1, callbacks=ChangesOnOneRank()).fit(changed, tpu_batches(2))
+    cpu_trainer(tmp_path, max_epochs=1, callbacks=ChangesOnOneRank()).fit(expected, cpu_batches(2))
+    torch.testing.assert_close(changed.state_dict(), expected.state_dict())

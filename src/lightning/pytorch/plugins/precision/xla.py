@@ -18,7 +18,7 @@ from lightning.fabric.utilities.xla.dtype import (
     _is_true_half,
     _resolve_precision,
 )
-from lightning.fabric.utilities.xla.gradients import _average_gradients, _on_averaged_gradients
+from lightning.fabric.utilities.xla.gradients import _average_gradients, _has_changed, _on_averaged_gradients
 from lightning.pytorch.plugins.precision import xla as upstream
 from lightning.pytorch.utilities import GradClipAlgorithmType
 from lightning.pytorch.utilities.model_helpers import is_overridden
@@ -31,6 +31,9 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
         precision: Full precision (32-true), half precision (16-true, bf16-true) or mixed precision (bf16-mixed).
             16-mixed runs as bf16-mixed.
     """
+
+    # Whether a backward has averaged the gradients, and no hook has seen them since
+    _has_just_averaged = False
 
     def __init__(self, precision: _PRECISION_INPUT = "32-true") -> None:
         if not upstream._XLA_AVAILABLE:
@@ -65,7 +68,8 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
         if trainer.world_size > 1 and not _context.accumulates_gradients:
             _average_gradients(trainer.strategy._weight_owners(), after_backward=True)  # type: ignore[attr-defined]
             hooks = [(module, pl.LightningModule), *((callback, pl.Callback) for callback in trainer.callbacks)]
-            if any(is_overridden("on_after_backward", *hook) for hook in hooks):
+            self._has_just_averaged = not any(is_overridden("on_after_backward", *hook) for hook in hooks)
+            if not self._has_just_averaged:
                 xm.mark_step()  # so that one rank can read a gradient alone
         return super().post_backward(tensor, module)
 
@@ -81,6 +85,12 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
                 super().clip_gradients(optimizer, clip_val, gradient_clip_algorithm)
 
     def _xla_wrap_closure(self, optimizer: Optimizable, closure: Callable[[], Any]) -> Any:
+        from lightning.pytorch.loops.optimization.automatic import Closure  # the loops import this module
+
+        self._has_just_averaged = False
         loss = closure()
-        _average_gradients({"the optimizer": optimizer})
+        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        # The loop's own closure ends with the backward, so no rank has to ask what the others have done after it
+        if not (self._has_just_averaged and type(closure) is Closure) or any(map(_has_changed, weights)):
+            _average_gradients({"the optimizer": optimizer})
         return loss
