@@ -78,12 +78,13 @@ class _BatchGatherer(_StreamGatherer):
             batches = self._keep_first(batches, index)
         loader_args = (index,) if self._loop.num_dataloaders > 1 else ()
         trainer, module = self._trainer, self._trainer.lightning_module
-        for prediction, indices, batch, _ in batches:
-            with self._as_one_device(), _overriding(self._loop, current_batch_indices=indices):
+        with self._as_one_device(), _overriding(self._loop, current_batch_indices=[]):
+            for prediction, indices, batch, _ in batches:
+                self._loop.current_batch_indices = indices
                 for on_start, on_end in self._batch_hooks:
                     on_start(trainer, module, batch, self._delivered[index], *loader_args)
                     on_end(trainer, module, prediction, batch, self._delivered[index], *loader_args)
-            self._delivered[index] += 1
+                self._delivered[index] += 1
         return True
 
     def _keep_first(self, shares: list[Any], index: int) -> list[Any]:

@@ -11,6 +11,8 @@ from typing import Any, Optional
 
 from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _loads, _Pickled, _trial_copy
 
+_BUFFER = 2**20  # bytes. A message that doesn't fit makes its reader wait for the sender to wake up.
+
 
 class _Channel:
     """One end of a connection. Unlike a ``multiprocessing`` queue, it holds one copy of the data and no files."""
@@ -27,6 +29,7 @@ class _Channel:
         ends = socket.socketpair()
         for end in ends:
             end.settimeout(None)
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)  # or as much of it as the system allows
         return cls(ends[0]), cls(ends[1])
 
     @property

@@ -21,6 +21,11 @@ class _Portable:
         self._pickler(data, protocol=5, buffer_callback=buffers.append).dump(self._obj)
         return _load, (data.getvalue(), buffers)  # so tensors are not copied once more
 
+    def arrive_here(self) -> Any:
+        """What a reader would load, without a copy of the tensors that are on the CPU."""
+        data, buffers = self.__reduce__()[1]
+        return _load(data, [buffer.raw() for buffer in buffers])
+
 
 class _RankPickler(_CodePickler):
     def reducer_override(self, obj: Any) -> Any:

@@ -1,5 +1,6 @@
 """Gathers predictions through the launch's sockets on one host, and only where they are needed on several."""
 
+from collections.abc import Collection
 from typing import Any, Optional
 
 from lightning.fabric.strategies.launchers.supervised.board import _spans_hosts, _speaks_for_host
@@ -18,7 +19,7 @@ class _HostGatherer(_ReadingGatherer):
 
     def _gather(self, share: Any) -> list[Any]:
         if not _spans_hosts():
-            return _gather_on_host(_Portable(share), _COLLECTIVE) or []
+            return _gather_on_rank_zero(share)
         receives = self._trainer.is_global_zero or (self._loop.return_predictions and _speaks_for_host())
         return _context.launch.backend.gather(_Portable(share), _COLLECTIVE, receives) or []
 
@@ -27,6 +28,14 @@ class _HostGatherer(_ReadingGatherer):
             receives = own is None or self._trainer.is_global_zero
             return _context.launch.backend.gather(_Portable(own), _COLLECTIVE, receives) or []
         # A rank says once that it has no more
-        offered = _gather_on_host(_Portable(own), _COLLECTIVE, skip=self._finished_ranks[index]) or []
+        offered = _gather_on_rank_zero(own, skip=self._finished_ranks[index])
         self._finished_ranks[index] = {rank for rank, batch in enumerate(offered) if batch is None}
         return offered
+
+
+def _gather_on_rank_zero(share: Any, skip: Collection[int] = ()) -> list[Any]:
+    """Rank 0 reads its own share last, so that its device works while the others' arrive."""
+    if _context.progress.rank != 0:
+        return _gather_on_host(_Portable(share), _COLLECTIVE) or []
+    _, *others = _gather_on_host(None, _COLLECTIVE, skip) or []
+    return [_Portable(share).arrive_here(), *others]
