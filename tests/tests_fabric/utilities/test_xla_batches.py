@@ -19,7 +19,7 @@ def _odd_batches(fabric):
 @pytest.mark.tpu("2x1", min_ranks=2)
 def test_batches_stay_what_they_are(tmp_path):
     odd_batch()  # imports once for all ranks
-    assert on_every_rank(_odd_batches, tmp_path) == [[0, 1]] * 2
+    assert on_every_rank(_odd_batches, tmp_path) == [[0, 1]] * world_size()
 
 
 def _resume(fabric, path):

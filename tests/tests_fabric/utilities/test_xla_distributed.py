@@ -137,6 +137,7 @@ def test_collectives(tmp_path):
 def _count_graphs(fabric):
     import torch_xla.core.xla_model as xm
     import torch_xla.debug.metrics as counters
+    import torch_xla.runtime as xr
 
     model = torch.nn.Linear(2, 2)
     model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), 0.1))
@@ -148,7 +149,9 @@ def _count_graphs(fabric):
         dist.all_reduce(loss.detach().clone())
         optimizer.step()
         xm.wait_device_ops()
-        counts.append(counters.metric_data("ExecuteTime")[0])
+        fabric.broadcast(True)  # the counters are the process's, so its other rank has to stand still
+        counts.append(counters.metric_data("ExecuteTime")[0] / xr.addressable_device_count())
+        fabric.broadcast(True)
     return counts[-1] - counts[-3], torch.overrides.has_torch_function((batch,))
 
 

@@ -5,12 +5,12 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning.fabric.strategies import XLAStrategy
-from tests_fabric.helpers.xla import on_every_rank
+from tests_fabric.helpers.xla import on_every_rank, world_size
 
 
 class Rows(IterableDataset):
     def __iter__(self):
-        return iter(range(3))
+        return iter(range(world_size() + 1))
 
 
 def _train(fabric):
@@ -26,12 +26,14 @@ def _train(fabric):
 
 @pytest.mark.stock("unexpected keyword argument 'sharded_streams'")
 @pytest.mark.tpu("2x1", min_ranks=2)
-@pytest.mark.parametrize(
-    ("sharded", "rows", "warning"),
-    [(None, [[0, 1, 2]] * 2, "same first batch"), (False, [[0, 2], [1, 0]], "3 batches of this iterable count as 4")],
-    ids=["unknown", "unsharded"],
-)
-def test_stream_is_dealt_out_or_reported(sharded, rows, warning, tmp_path):
+@pytest.mark.parametrize("sharded", [None, False], ids=["unknown", "unsharded"])
+def test_stream_is_dealt_out_or_reported(sharded, tmp_path):
+    ranks = world_size()
+    rows, warning = [list(range(ranks + 1))] * ranks, "same first batch"
+    if sharded is False:
+        rows = [[rank, rank - 1 if rank else ranks] for rank in range(ranks)]
+        warning = f"{ranks + 1} batches of this iterable count as {2 * ranks}"
+
     def show(message, *_):
         with open(tmp_path / "warnings", "a") as file:
             print(message, file=file)

@@ -61,7 +61,7 @@ def test_prediction_follows_the_switch_or_says_its_guess(tmp_path, said):
     messages = said()
     datasets = [Rows(1, True), Rows(3, False, fresh_ids=True), Rows(1), Rows(1, fresh_ids=True)]
     predictions = tpu_trainer(tmp_path).predict(Echo(), [DataLoader(dataset) for dataset in datasets])
-    assert predictions == [[(0, 0)] * 2, [(0, 0), (1, 1), (2, 2)], [(0, 0)], [(0, 0)] * 2]
+    assert predictions == [[(0, 0)] * world_size(), [(0, 0), (1, 1), (2, 2)], [(0, 0)], [(0, 0)] * world_size()]
     sharded, unsharded = messages()
     assert "loader 3 is taken to be sharded" in sharded
     assert "loader 2, so it is taken to be unsharded" in unsharded

@@ -249,7 +249,9 @@ class Changer:
 
 
 def _call_hook(fabric):
-    fabric.call("on_hook", found := [])
+    found = []
+    if fabric.is_global_zero:  # two ranks of a process would fill one queue
+        fabric.call("on_hook", found)
     return found
 
 
