@@ -5,6 +5,8 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 from lightning_tpu.catalog import EDITS, FIXES
 from tests_tooling.commands import CLI, ROOT, run
@@ -58,6 +60,24 @@ def test_doctor_names_problems():
     assert "Warning: XLA_USE_BF16=1 turns every float32 tensor into bfloat16" in output
     assert "Problem: LIGHTNING_TPU=0 has turned all fixes off" in output
     assert "Problem: There is no TPU to check" in output
+
+
+@pytest.mark.parametrize(("python", "newest"), [("3.10", "2.9"), ("3.12", "2.9"), ("3.13", "2.8"), ("3.14", None)])
+def test_tpu_extra_allows_the_same_newest_torch_and_torch_xla(python, newest):
+    project = pytest.importorskip("tomllib").loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert (python in SpecifierSet(project["requires-python"])) == bool(newest)
+    host = {"python_version": python, "sys_platform": "linux", "platform_machine": "x86_64"}
+    listed = map(Requirement, project["dependencies"] + project["optional-dependencies"]["tpu"])
+    wanted = [item for item in listed if item.marker is None or item.marker.evaluate(host)]
+    for name in ("torch", "torch-xla") if newest else ():
+        ranges = [item.specifier for item in wanted if item.name == name]
+        assert [version for version in ("2.8", "2.9") if all(version in each for each in ranges)][-1] == newest
+
+
+@pytest.mark.emulated
+def test_on_one_chip_the_tests_of_several_ranks_skip():
+    tests = ROOT / "tests/tests_fabric/strategies/test_xla_collectives.py"
+    assert "1 passed, 1 skipped" in run(sys.executable, "-m", "pytest", "--emulate=1x1", "--basetemp=inner", tests)
 
 
 def test_make_test_tpu_without_a_chip_names_the_emulator(tmp_path):

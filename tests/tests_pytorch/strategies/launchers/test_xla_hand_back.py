@@ -2,6 +2,8 @@
 
 import array
 import copy
+import os
+import pickle
 import random
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -92,6 +94,49 @@ def test_ordinary_script_gets_everything_back_without_a_warning(tmp_path):
     assert model.outputs == [0, 0]  # rank 0's share
     assert torch.equal(average.copy.bias, model.layer[3].bias)
     assert (list(average.counts), chance.random()) == ([2], unused.random(2)[1])
+
+
+class ChangesOneThing(Regression):
+    def __init__(self, change):
+        super().__init__()
+        self.change, self.scale, self.copies = change, 1, [nn.Parameter(torch.zeros(1))]
+
+    def setup(self, stage):
+        self.change(self)
+
+
+CHANGES = {
+    "through data": (lambda model: model.copies[0].data.add_(1), lambda model: model.copies[0].item() == 1),
+    "weight norm": (lambda model: parametrizations.weight_norm(model.layer), lambda model: model.layer.weight.any()),
+    "beside a dataset": (lambda model: vars(model).update(rows=points(3), scale=2), lambda model: model.scale == 2),
+}
+
+
+@pytest.mark.tpu("2x1")
+@pytest.mark.parametrize("name", CHANGES)
+def test_one_change_comes_back(name, tmp_path):
+    change, has_come_back = CHANGES[name]
+    model = ChangesOneThing(change)
+    tpu_trainer(tmp_path, max_epochs=1).fit(model, tpu_batches(1))
+    assert has_come_back(model)
+
+
+def _cpu_seconds(function, *args):
+    """Of this process and its descendants, which other work on the machine hardly changes."""
+    start = sum(os.times()[:4])
+    function(*args)
+    return sum(os.times()[:4]) - start
+
+
+@pytest.mark.emulated("1x2")
+def test_many_objects_cost_a_few_pickles(tmp_path):
+    def fit(data):
+        tpu_trainer(tmp_path, max_steps=0).fit(Regression(), data)
+
+    data = Data()
+    without = _cpu_seconds(fit, Data())
+    data.table = [{"id": index, "text": f"row {index}"} for index in range(1_000_000)]
+    assert (_cpu_seconds(fit, data) - without) / _cpu_seconds(pickle.dumps, data.table) < 12
 
 
 class Shards(Data):
