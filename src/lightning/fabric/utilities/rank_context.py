@@ -33,6 +33,8 @@ class _RankContext(threading.local):
     syncs_metrics: bool = False
     # While a metric computes on the host, the device that its result goes to
     metric_device: Any = None
+    # That result, once it is there
+    metric_result: Any = None
     # Whether the current graph is left open for the next batch's step
     continues_graph: bool = False
     # Whether collectives are left in the current graph, instead of starting it
