@@ -12,6 +12,7 @@ from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.types import _Stateful
 from lightning.fabric.utilities.xla.batches import _needs_its_to, _Parcel
 from lightning.fabric.utilities.xla.loader import _device_loader, _device_loader_class
+from lightning.fabric.utilities.xla.open_graph import _continues_graph
 
 
 def _batch_loader(loader: Any, device: torch.device, moves_tensors: bool = True, moves_objects: bool = True) -> Any:
@@ -65,11 +66,20 @@ def _batch_loader_class() -> type:
 
         def _on_demand(self, parcels: Iterator) -> Iterator:
             """Reads a batch while the device runs the step before it, and no sooner."""
+            _continues_graph()  # not into another pass
             torch_xla.sync()
             for tensors, parcel in parcels:
                 _context.on_batch("Fetched a batch")
                 yield xm.send_cpu_data_to_device(tensors, self._device), parcel
-                torch_xla.sync()
+                if not _continues_graph():
+                    torch_xla.sync()
+
+        def _arrivals(self, pipeline: Any) -> Iterator:
+            _continues_graph()
+            for arrival in super()._arrivals(pipeline):  # which ends the graph before each
+                yield arrival
+                while _continues_graph() and (arrival := pipeline.next_item(self._device)) is not None:
+                    yield arrival
 
     return _BatchLoader
 

@@ -28,7 +28,8 @@ class _XLAGraphControl(_GraphControl):
         import torch_xla
 
         # Reading a tensor that is still pending would compute it in a graph of its own, and again in the step's
-        torch_xla.sync()
+        if any(torch_xla._XLAC._check_tensor_need_materialization(tensors)):
+            torch_xla.sync()
         return torch_xla._XLAC._xla_get_cpu_tensors([
             tensor.detach() if tensor.requires_grad else tensor for tensor in tensors
         ])

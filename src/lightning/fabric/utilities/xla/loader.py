@@ -35,13 +35,16 @@ def _device_loader_class() -> type:
         def __iter__(self) -> Iterator:
             return self._in_background(self._loader)
 
+        def _arrivals(self, pipeline: ParallelLoader) -> Iterator:
+            return pipeline.per_device_loader(self._device)
+
         def _in_background(self, batches: Iterable) -> Iterator:
             if self._closing is not None:  # the last pass may still be reading, and the loader may have only one cursor
                 self._closing.join()
             source = _Source(batches)
             pipeline = ParallelLoader(source, [self._device], **self._parallel_loader_kwargs)
             try:
-                for batch in pipeline.per_device_loader(self._device):
+                for batch in self._arrivals(pipeline):
                     _context.on_batch("Fetched a batch")
                     yield None if batch is _NO_BATCH else batch
                 if source.error is not None:

@@ -1,0 +1,28 @@
+from typing import Any
+
+import torch
+from typing_extensions import override
+
+import lightning.pytorch as pl
+from lightning.pytorch.callbacks import weight_averaging as upstream
+from lightning.pytorch.utilities.types import STEP_OUTPUT
+from lightning_tpu.graft import Amend, original
+
+
+class WeightAveraging(upstream.WeightAveraging, metaclass=Amend):
+    @override
+    def setup(self, trainer: "pl.Trainer", pl_module: "pl.LightningModule", stage: str) -> None:
+        original(WeightAveraging.setup)(self, trainer, pl_module, stage)
+        average = self._average_model
+        if stage == "fit" and average is not None and trainer.strategy._graph_control.is_lazy(average.n_averaged):
+            average.n_averaged = torch.tensor(0, device="cpu")  # each update branches on it
+
+    @override
+    def on_train_batch_end(
+        self, trainer: "pl.Trainer", pl_module: "pl.LightningModule", outputs: STEP_OUTPUT, batch: Any, batch_idx: int
+    ) -> None:
+        trainer.strategy._graph_control.start_collectives()  # or a look at a logged value would run the update
+        latest = self._latest_update_step
+        original(WeightAveraging.on_train_batch_end)(self, trainer, pl_module, outputs, batch, batch_idx)
+        if self._latest_update_step != latest and not trainer.is_last_batch:
+            trainer.strategy._run_with_next_step()
