@@ -6,50 +6,84 @@ import importlib
 import json
 import os
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from benchmarks.ratios import paired_ratio
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork
 
 # program: (module, function, arguments)
 Programs = dict[str, tuple[str, str, dict[str, Any]]]
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_TIMES = ("ms", "seconds", "CPU s")
+_DOWNLOAD = """
+from huggingface_hub import snapshot_download, try_to_load_from_cache
+import jsonargparse, sys, transformers
+model = sys.argv[1]
+if not all(try_to_load_from_cache(model, name) for name in ("config.json", "model.safetensors", "tokenizer.json")):
+    snapshot_download(model, allow_patterns=["config.json", "model.safetensors", "*token*", "vocab.txt"])
+"""
 
 
-def _both(function: str, **arguments: Any) -> Programs:
-    return dict.fromkeys(("ours", "stock"), ("with_lightning", function, arguments))
+class Case(NamedTuple):
+    programs: Programs
+    rounds: int = 5
+    once: tuple[str, ...] = ()  # programs that are slow, and far enough from ours for one run to tell
+    needs_encoder: bool = False
 
 
-def _training(**arguments: Any) -> Programs:
-    by_hand = {
+def _both(function: str, module: str = "with_lightning", **arguments: Any) -> Programs:
+    return dict.fromkeys(("ours", "stock"), (module, function, arguments))
+
+
+def _training(model: str, metrics: int, **options: Any) -> Programs:
+    arguments = {"model": model, "metrics": metrics}
+    ours = ("with_lightning", "train", arguments | options)
+    return {
+        "ours": ours,
         "by hand": ("by_hand", "train", arguments),
         "accelerate": ("by_hand", "train_with_accelerate", arguments),
+        "stock": ours,
     }
-    return _both("train", **arguments) | by_hand
 
 
 def _prediction(**arguments: Any) -> Programs:
-    return _both("predict", **arguments) | {"per rank": ("with_lightning", "predict", {**arguments, "gather": False})}
+    ours = ("with_lightning", "predict", arguments)
+    return {"ours": ours, "per rank": ("with_lightning", "predict", {**arguments, "gather": False}), "stock": ours}
 
 
-CASES: dict[str, Programs] = {
-    **{f"MLP, {count} metrics": _training(model="mlp", metrics=count) for count in (0, 1, 10)},
-    "MLP, max_time": _both("train", model="mlp", metrics=0, max_time="01:00:00:00"),
-    "transformer, 1 metric": _training(model="transformer", metrics=1),
-    "validation, 40 batches": _both("evaluate", batches=40),
-    "validation, 400 batches": _both("evaluate", batches=400),
-    "validation, 4000 batches": {"ours": _both("evaluate", batches=4000)["ours"]},  # stock takes many minutes
-    "empty fit": _both("empty_fit"),
+def _finetuning(**arguments: Any) -> Programs:
+    ours = ("finetuning", "train", arguments)
+    return {"ours": ours, "by hand": ("finetuning", "train_by_hand", arguments), "stock": ours}
+
+
+CASES = {
+    "MLP, 0 metrics": Case(_training("mlp", 0)),
+    "MLP, 1 metrics": Case(_training("mlp", 1), once=("stock",)),
+    "MLP, 10 metrics": Case(_training("mlp", 10), once=("stock",)),
+    "MLP, 10 metrics in a log_dict": Case(_training("mlp", 10, log_dict=True), rounds=8, once=("stock",)),
+    "MLP, max_time": Case(_both("train", model="mlp", metrics=0, max_time="01:00:00:00"), rounds=3),
+    "transformer, 1 metric": Case(_training("transformer", 1), rounds=12, once=("accelerate", "stock")),
+    "MiniLM fine-tune": Case(_finetuning(encoder=ENCODER, layers=2), rounds=2, once=("stock",), needs_encoder=True),
+    "validation, 40 batches": Case(_both("evaluate", batches=40), rounds=3),
+    "validation, 400 batches": Case(_both("evaluate", batches=400), rounds=3, once=("stock",)),
+    # Stock takes many minutes
+    "validation, 4000 batches": Case({"ours": _both("evaluate", batches=4000)["ours"]}, rounds=1),
+    "empty fit": Case(_both("empty_fit")),
+    "import lightning": Case(_both("import_lightning", module="importing"), rounds=3),
     **{
-        f"hand-back, {count:,} objects": {"ours": ("hand_back", "hand_back", {"objects": count})}
+        f"hand-back, {count:,} objects": Case({"ours": ("hand_back", "hand_back", {"objects": count})}, rounds=3)
         for count in (100_000, 1_000_000)
     },
     **{
-        f"prediction, {interval}, {rows:,} rows": _prediction(rows=rows, interval=interval)
+        f"prediction, {interval}, {rows:,} rows": Case(_prediction(rows=rows, interval=interval), once=("stock",))
         for interval in ("epoch", "batch")
         for rows in (100_000, 1_000_000)
     },
@@ -76,37 +110,66 @@ def _emulate() -> None:
     """Loads what is slow to import, but not Lightning, which each run imports with or without the fixes."""
     # XLA's own optimization level, and one thread per rank
     os.environ.update(XLA_FLAGS="--xla_backend_optimization_level=3 --xla_llvm_disable_expensive_passes=false")
-    os.environ.update(Settings(Topology.parse("2x1")).variables(), OMP_NUM_THREADS="1")
+    os.environ.update(Settings(Topology.parse("2x1")).variables(), OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
     importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()
     importlib.import_module("torchmetrics")
 
 
+def _why_no_encoder() -> str | None:
+    """Downloads the model if need be, in another process, so that no run reaches the hub."""
+    environment = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}
+    try:
+        subprocess.run(
+            [sys.executable, "-c", _DOWNLOAD, ENCODER], env=environment, capture_output=True, timeout=120, check=True
+        )
+    except subprocess.TimeoutExpired:
+        return "no answer within 120 s"
+    except subprocess.CalledProcessError as error:
+        return error.stderr.decode().strip().rpartition("\n")[2]
+    return None
+
+
+def _run_case(case: Case, rounds: int) -> dict[str, dict[str, list[float]]]:
+    """The values of each figure and program, by round."""
+    runs: dict[str, dict[str, list[float]]] = defaultdict(lambda: {program: [] for program in case.programs})
+    for index in range(rounds):
+        programs = [program for program in case.programs if index == 0 or program not in case.once]
+        for program in reversed(programs) if index % 2 else programs:  # so that none is always first
+            for figure, value in _measure(program, *case.programs[program]).items():
+                runs[figure][program].append(value)
+    return runs
+
+
+def _row(figure: str, values: dict[str, list[float]]) -> str:
+    cells = [
+        f"{program} {statistics.median(series):.4g}"
+        + (f" ({paired_ratio(values['ours'], series)})" if figure in _TIMES and program != "ours" else "")
+        for program, series in values.items()
+    ]
+    return f"  {figure:13}{cells[0]:13}" + "".join(cell.ljust(39) for cell in cells[1:]).rstrip()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, help="rounds for every case, in place of each one's own number")
     parser.add_argument("--only", default="", metavar="TEXT", help="the cases with this in their name")
     options = parser.parse_args()
-    cases = {name: programs for name, programs in CASES.items() if options.only in name}
-    if not cases or options.repeats < 1:
+    cases = {name: case for name, case in CASES.items() if options.only in name}
+    if not cases or (options.repeats is not None and options.repeats < 1):
         parser.error(f"Nothing to run. The cases are: {'; '.join(CASES)}")
+    no_encoder = any(case.needs_encoder for case in cases.values()) and _why_no_encoder()
     _emulate()
 
-    print(f"Emulated 2x1 on {os.cpu_count()} CPU cores. Medians of {options.repeats} runs, and ours / theirs.")
-    for name, programs in cases.items():
-        runs: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for _ in range(options.repeats):
-            for program, call in programs.items():
-                for figure, value in _measure(program, *call).items():
-                    runs[figure][program].append(value)
-        print(f"\n{name}")
-        for figure, values in runs.items():
-            medians = {program: statistics.median(series) for program, series in values.items()}
-            cells = [
-                f"{program} {median:.4g}"
-                + (f" ({medians['ours'] / median:.2f})" if median and program != "ours" else "")
-                for program, median in medians.items()
-            ]
-            print(f"  {figure:13}" + "".join(cell.ljust(26) for cell in cells).rstrip(), flush=True)
+    print(f"Emulated 2x1 on {os.cpu_count()} CPU cores. Medians, and for times ours / theirs with a 95% interval.")
+    for name, case in cases.items():
+        if case.needs_encoder and no_encoder:
+            print(f"\n{name}: skipped, since the model can't be downloaded or loaded ({no_encoder})", flush=True)
+            continue
+        rounds, start = options.repeats or case.rounds, time.monotonic()
+        runs = _run_case(case, rounds)
+        once = f", one of them with {' and '.join(case.once)}" if case.once and rounds > 1 else ""
+        print(f"\n{name} (rounds: {rounds}{once}; {time.monotonic() - start:.0f} s)")
+        print(*(_row(figure, values) for figure, values in runs.items()), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ _QUIET = {"accelerator": "tpu", "logger": False, "enable_checkpointing": False, 
 
 
 class _Module(LightningModule):
-    def __init__(self, model: str = "mlp", metrics: int = 0) -> None:
+    def __init__(self, model: str = "mlp", metrics: int = 0, log_dict: bool = False) -> None:
         super().__init__()
+        self.logs_dict = log_dict
         self.network, self.metrics, self.meter = workloads.network(model), metrics, workloads.Meter(model)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
@@ -23,8 +24,11 @@ class _Module(LightningModule):
 
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
         loss, values = workloads.loss_and_metrics(self.network, batch[0], self.metrics)
-        for index, value in enumerate(values):
-            self.log(f"m{index}", value, sync_dist=True, prog_bar=True)
+        if self.logs_dict:
+            self.log_dict({f"m{index}": value for index, value in enumerate(values)}, sync_dist=True, prog_bar=True)
+        else:
+            for index, value in enumerate(values):
+                self.log(f"m{index}", value, sync_dist=True, prog_bar=True)
         return loss
 
     def validation_step(self, batch: torch.Tensor) -> None:
@@ -37,9 +41,9 @@ class _Module(LightningModule):
         return workloads.optimizer(self)
 
 
-def train(model: str, metrics: int, **options: Any) -> None:
+def train(model: str, metrics: int, log_dict: bool = False, **options: Any) -> None:
     trainer = Trainer(**_QUIET, max_epochs=1, limit_val_batches=0, callbacks=TQDMProgressBar(), **options)
-    trainer.fit(_Module(model, metrics), DataLoader(*workloads.dataset(model)))
+    trainer.fit(_Module(model, metrics, log_dict), DataLoader(*workloads.dataset(model)))
 
 
 def empty_fit() -> None:

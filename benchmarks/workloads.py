@@ -13,8 +13,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 RANKS = 2
-# model: (input shape, steps to warm up, steps to measure)
-_SHAPES = {"mlp": ((32, 64), 10, 100), "transformer": ((8, 64, 256), 4, 20)}
+_SHAPES = {"mlp": (32, 64), "transformer": (8, 64, 256)}
+# model: (steps to warm up, steps to measure)
+_STEPS = {"mlp": (10, 100), "transformer": (4, 20), "minilm": (4, 6)}
 
 
 def network(model: str) -> nn.Module:
@@ -27,8 +28,8 @@ def network(model: str) -> nn.Module:
 
 def dataset(model: str) -> tuple[TensorDataset, int]:
     """The rows of all ranks, and the batch size."""
-    (batch_size, *shape), warm_up, steps = _SHAPES[model]
-    return TensorDataset(torch.randn(RANKS * batch_size * (warm_up + steps + 1), *shape)), batch_size
+    batch_size, *shape = _SHAPES[model]
+    return TensorDataset(torch.randn(RANKS * batch_size * Meter(model).steps, *shape)), batch_size
 
 
 def optimizer(module: nn.Module) -> torch.optim.Optimizer:
@@ -75,7 +76,8 @@ class Meter:
     """Measures rank 0's steady state. Call :meth:`step` before each training step."""
 
     def __init__(self, model: str) -> None:
-        _, self._first, self._steps = _SHAPES[model]
+        self._first, self._steps = _STEPS[model]
+        self.steps = self._first + self._steps + 1  # that the program must run
         self._start: list[float] = []
 
     def step(self, index: int) -> None:
