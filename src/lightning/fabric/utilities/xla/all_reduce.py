@@ -22,9 +22,19 @@ def _guard_all_reduce() -> None:
     def all_reduce(
         reduce_type: str, inputs: Any, scale: float = 1.0, groups: Optional[list] = None, pin_layout: bool = True
     ) -> Any:
+        # The compiler unpins the layout of a float64 reduction, and would then refuse it beside the others
+        if isinstance(inputs, Tensor):
+            pin_layout &= inputs.dtype != torch.float64
+        elif pin_layout and (doubles := [tensor for tensor in inputs if tensor.dtype == torch.float64]):
+            all_reduce(reduce_type, doubles, scale, groups, pin_layout=False)
+            if others := [tensor for tensor in inputs if tensor.dtype != torch.float64]:
+                all_reduce(reduce_type, others, scale, groups)
+            return inputs
         if pin_layout != _context.pins_layout:  # XLA refuses a graph that has both kinds
             _context.pins_layout = pin_layout
             torch_xla.sync()
+        if isinstance(inputs, Tensor) and inputs.is_floating_point() and inputs.shape[-1:] == (2,):
+            inputs = inputs * 1  # renews the layout, if it is from the `view_as_real` that `torch.distributed` calls
         call = functools.partial(reduce, reduce_type, scale=scale, groups=groups, pin_layout=pin_layout)
         return _sum_as_reals(call, inputs) if reduce_type == "sum" else call(inputs)
 
