@@ -9,6 +9,7 @@ import os
 from lightning_tpu.import_hook import after_import
 
 EMULATE_VARIABLE = "LIGHTNING_TPU_EMULATE"
+CHECK_VARIABLE = "LIGHTNING_TPU_CHECK"
 
 
 def _apply_fixes(package: str) -> None:
@@ -28,3 +29,7 @@ if os.environ.get(EMULATE_VARIABLE):
     after_import("torch_xla", _emulate)
 for _package in ("lightning", "lightning_fabric", "pytorch_lightning"):
     after_import(_package, _apply_fixes)
+if os.environ.get(CHECK_VARIABLE):
+    from lightning_tpu.check.script import prepare_imports
+
+    prepare_imports()

@@ -35,6 +35,17 @@ def _parser() -> argparse.ArgumentParser:
     emulate.add_argument("--host-dirs", type=Path, metavar="DIR", help="run host N in DIR/host-N, as on its own disk")
     emulate.set_defaults(run=_emulate)
 
+    check = commands.add_parser(
+        "check",
+        help="compile a script's first steps for a TPU, without one",
+        usage="%(prog)s TOPOLOGY [options] -- python SCRIPT ...",
+    )
+    check.add_argument("topology", help="a TPU from v3 to v6e, such as v3-8, v4-32, v5e-8, v5p-16 or v6e-256")
+    check.add_argument("--steps", type=_count, default=8, metavar="N", help="of each stage (default: %(default)s)")
+    check.add_argument("--json", type=Path, metavar="FILE", help="also write the report there")
+    check.add_argument("--allow-writes", action="store_true", help="let the script change files, as in a real run")
+    check.set_defaults(run=_check)
+
     doctor = commands.add_parser("doctor", help="describe this installation, and what will cause trouble")
     doctor.add_argument("--check", action="store_true", help="also run a short self-test on the TPU")
     doctor.set_defaults(run=_doctor)
@@ -69,6 +80,22 @@ def _emulate(options: argparse.Namespace) -> int:
     if not options.command:
         raise ValueError(f"No command to run. Try `lightning-tpu emulate {topology.name} -- python train.py`.")
     return emulator.run(topology, options.command, options.host_dirs)
+
+
+def _check(options: argparse.Namespace) -> int:
+    from lightning_tpu.check.command import check
+    from lightning_tpu.check.targets import Target
+
+    target = Target.parse(options.topology)
+    if not options.command:
+        raise ValueError(f"No command to run. Try `lightning-tpu check {target.name} -- python train.py`.")
+    return check(target, options.command, options.steps, options.json, options.allow_writes)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
 
 
 def _doctor(options: argparse.Namespace) -> int:
