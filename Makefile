@@ -15,7 +15,7 @@ PYTEST = timeout $(TIME_LIMIT) $(BIN)/python -m pytest $(ARGS)
 hash := \#
 SELECTION := $(addprefix --fix ,$(FIX)) $(addprefix --issue ,$(subst $(hash),,$(ISSUE)))
 
-.PHONY: test lint test-tpu test-stock test-libraries demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
+.PHONY: test lint test-tpu test-stock test-libraries test-compile demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
 
 test: lint
 	$(OFFLINE) $(PYTEST)
@@ -43,6 +43,15 @@ test-libraries: $(VENV)-libraries/installed
 $(VENV)-libraries/installed: pyproject.toml tests/tests_libraries/requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --editable . --requirement tests/tests_libraries/requirements.txt
+	touch $@
+
+# libtpu has a folder of its own, so that the other tests run without it
+test-compile: $(VENV)/dev.installed $(VENV)/libtpu/installed
+	PYTHONPATH=$(abspath $(VENV))/libtpu $(OFFLINE) $(PYTEST) -n 2 --dist loadfile tests/tests_compile
+
+$(VENV)/libtpu/installed: pyproject.toml | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --target $(@D) "$$(grep -o 'libtpu>[^;]*' pyproject.toml)"
 	touch $@
 
 demo: $(VENV)/demo.installed
