@@ -128,14 +128,14 @@ def _cpu_seconds(function, *args):
     return sum(os.times()[:4]) - start
 
 
-@pytest.mark.emulated("1x2")
+@pytest.mark.emulated("2x1")
 def test_many_objects_cost_a_few_pickles(tmp_path):
     def fit(data):
         tpu_trainer(tmp_path, max_steps=0).fit(Regression(), data)
 
     data = Data()
     without = _cpu_seconds(fit, Data())
-    data.table = [{"id": index, "text": f"row {index}"} for index in range(1_000_000)]
+    data.table = [[{"id": index, "text": f"row {index}"} for index in range(10_000)] for _ in range(100)]
     assert (_cpu_seconds(fit, data) - without) / _cpu_seconds(pickle.dumps, data.table) < 12
 
 
@@ -234,7 +234,7 @@ class TwoInOne(Regression):
 
 
 @pytest.mark.stock("pickle")
-@pytest.mark.emulated("1x2")
+@pytest.mark.emulated("2x1")
 def test_two_ranks_of_a_process_keep_apart(tmp_path):
     model = TwoInOne()
     seed_everything(1)
