@@ -7,10 +7,12 @@ import pytest
 
 from lightning_tpu.check.compiler import Compiler, find_library
 from lightning_tpu.check.targets import GIB, Target
-from tests_tooling.check_helpers import MODEL, check, line_of
+from tests_tooling.check_helpers import MODEL, _overlay, check, line_of  # noqa: F401
 from tests_tooling.commands import ROOT, run
 from tests_tooling.test_finetune import _downloaded  # noqa: F401
 from tests_tooling.test_packaging import _environment_with_our_dependencies, _source_copy
+
+pytestmark = pytest.mark.usefixtures("_overlay")
 
 
 @pytest.fixture(scope="module")

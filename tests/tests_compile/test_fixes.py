@@ -13,6 +13,9 @@ from lightning_tpu.check.compiler import find_library
 from lightning_tpu.check.recording import record
 from lightning_tpu.check.records import Records
 from lightning_tpu.check.targets import Target
+from tests_tooling.check_helpers import _overlay  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("_overlay")
 
 WORKLOADS = {
     "v5e-8": "precisions metrics gradients line_search predictions collectives fabric fsdp one_device",

@@ -4,6 +4,10 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
+
+from lightning_tpu.check import sandbox
+from lightning_tpu.isolation import run_in_fork
 from tests_tooling.commands import CLI, run
 
 MODEL = """
@@ -28,6 +32,14 @@ def make_trainer(logger=False, **options):
     quiet = {"enable_progress_bar": False, "enable_model_summary": False}
     return L.Trainer(accelerator="tpu", max_epochs=100, logger=logger, **quiet, **options)
 """
+
+
+@pytest.fixture(scope="session")
+def _overlay(tmp_path_factory):
+    """Containers allow none, and the check then refuses to start a script."""
+    scratch, shared = tmp_path_factory.mktemp("scratch"), tmp_path_factory.mktemp("shared")
+    if (failure := run_in_fork(lambda: sandbox.enter(scratch, shared), 60)) and "[Errno" in failure:
+        pytest.skip(f"this machine allows no overlay file system: {failure.splitlines()[-1]}")
 
 
 def check(topology, source, *arguments, steps=8, cli=CLI, python=sys.executable, **options):
