@@ -16,7 +16,7 @@ HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 SKIPPED = "skipped: "
 TIME_LIMIT = 300
 HARDWARE_FACTOR = 5  # on every limit, since the TPU compiler takes seconds for a graph that is emulated at once
-STALL_LIMIT = 200  # so that a hang shows where each rank is
+STALL_SHARE = 2 / 3  # of a test's time, so that a hang shows where each rank is
 STOCK_TIME_LIMIT = 30  # many of stock's faults are hangs
 
 
@@ -81,11 +81,13 @@ def pytest_pyfunc_call(pyfuncitem):
     item, topology = pyfuncitem, _topology(pyfuncitem)
     folder = item._request.getfixturevalue("tmp_path")
 
+    on_stock, marker = item.config.getoption("stock"), item.get_closest_marker("time_limit")
+    limit = marker.args[0] if marker else STOCK_TIME_LIMIT if on_stock else TIME_LIMIT
     factor = HARDWARE_FACTOR if item.config.getoption("hardware") else 1
 
     def run():
         os.chdir(folder)
-        os.environ.setdefault("PL_XLA_STALL_TIMEOUT", str(factor * STALL_LIMIT))
+        os.environ.setdefault("PL_XLA_STALL_TIMEOUT", str(STALL_SHARE * factor * max(limit, TIME_LIMIT)))
         if topology is not None and not item.config.getoption("hardware"):
             os.environ.update(Settings(topology).variables())
             importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()
@@ -96,8 +98,7 @@ def pytest_pyfunc_call(pyfuncitem):
             return SKIPPED + skip.msg
         return None
 
-    on_stock, limit = item.config.getoption("stock"), item.get_closest_marker("time_limit")
-    failure = run_in_fork(run, factor * (limit.args[0] if limit else STOCK_TIME_LIMIT if on_stock else TIME_LIMIT))
+    failure = run_in_fork(run, factor * limit)
     if failure and failure.startswith(SKIPPED):
         pytest.skip(failure.removeprefix(SKIPPED))
     if on_stock:
