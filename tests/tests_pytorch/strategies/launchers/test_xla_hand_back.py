@@ -136,7 +136,7 @@ def test_many_objects_cost_a_few_pickles(tmp_path):
     data = Data()
     without = _cpu_seconds(fit, Data())
     data.table = [[{"id": index, "text": f"row {index}"} for index in range(10_000)] for _ in range(100)]
-    assert (_cpu_seconds(fit, data) - without) / _cpu_seconds(pickle.dumps, data.table) < 12
+    assert (_cpu_seconds(fit, data) - without) / _cpu_seconds(pickle.dumps, data.table) < 8
 
 
 class Shards(Data):
