@@ -60,18 +60,17 @@ def _prediction(**arguments: Any) -> Programs:
 
 
 def _finetuning(**arguments: Any) -> Programs:
-    ours = ("finetuning", "train", arguments)
-    return {"ours": ours, "by hand": ("finetuning", "train_by_hand", arguments), "stock": ours}
+    return {"ours": ("finetuning", "train", arguments), "by hand": ("finetuning", "train_by_hand", arguments)}
 
 
 CASES = {
     "MLP, 0 metrics": Case(_training("mlp", 0)),
-    "MLP, 1 metrics": Case(_training("mlp", 1), once=("stock",)),
+    "MLP, 1 metric": Case(_training("mlp", 1), once=("stock",)),
     "MLP, 10 metrics": Case(_training("mlp", 10), once=("stock",)),
     "MLP, 10 metrics in a log_dict": Case(_training("mlp", 10, log_dict=True), rounds=8, once=("stock",)),
     "MLP, max_time": Case(_both("train", model="mlp", metrics=0, max_time="01:00:00:00"), rounds=3),
     "transformer, 1 metric": Case(_training("transformer", 1), rounds=12, once=("accelerate", "stock")),
-    "MiniLM fine-tune": Case(_finetuning(encoder=ENCODER, layers=2), rounds=2, once=("stock",), needs_encoder=True),
+    "MiniLM fine-tune": Case(_finetuning(encoder=ENCODER, layers=2), rounds=3, needs_encoder=True),
     "validation, 40 batches": Case(_both("evaluate", batches=40), rounds=3),
     "validation, 400 batches": Case(_both("evaluate", batches=400), rounds=3, once=("stock",)),
     # Stock takes many minutes

@@ -35,19 +35,9 @@ def _job(encoder: str, layers: int) -> tuple[Any, Any]:
 
 def train(encoder: str, layers: int) -> None:
     meter = workloads.Meter("minilm")
-    callbacks = [LambdaCallback(on_train_batch_start=_Step(meter)), TQDMProgressBar()]
+    callbacks = [LambdaCallback(on_train_batch_start=lambda *arguments: meter.step(arguments[-1])), TQDMProgressBar()]
     module, data = _job(encoder, layers)
     Trainer(**_QUIET, max_steps=meter.steps, limit_val_batches=0, callbacks=callbacks).fit(module, data)
-
-
-class _Step:
-    """Stock's launcher can't pickle a lambda."""
-
-    def __init__(self, meter: workloads.Meter) -> None:
-        self._meter = meter
-
-    def __call__(self, *arguments: Any) -> None:
-        self._meter.step(arguments[-1])
 
 
 def train_by_hand(encoder: str, layers: int) -> None:
