@@ -65,6 +65,14 @@ def _compute_twice(fabric, metrics):
     weighted = metrics["weighted"]
     assert {weighted.device, weighted.total.device, weighted.weights.device} == {fabric.device}
     assert weighted.inner.compute().is_xla
+
+    uneven = torchmetrics.AUROC(**TASK, validate_args=False).to(fabric.device)
+    if fabric.is_global_zero:
+        _update(uneven, 0, 0, fabric.device)
+    torch_xla.sync()
+    before = count("CompileTime")
+    assert uneven.compute().is_xla
+    assert count("CompileTime") == before, f"{count('CompileTime') - before} compilations without data"
     return results
 
 

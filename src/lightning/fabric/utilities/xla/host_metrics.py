@@ -70,7 +70,10 @@ def _on_host(metric: Any) -> Iterator[None]:
         for table in tables
     ]
     tensors = list({id(tensor): tensor for tensor in _tensors(held) if tensor.is_xla}.values())
-    if not tensors or any(tensor.requires_grad for tensor in tensors) or any(map(_is_xla, metric.parameters())):
+    device = tensors[0].device if tensors else metric.device
+    # A rank that has had no data holds no tensor, and gets those of the others in the sync
+    is_on_xla = device.type == "xla" and (tensors or not _tensors([getattr(metric, name) for name in metric._defaults]))
+    if not is_on_xla or any(tensor.requires_grad for tensor in tensors) or any(map(_is_xla, metric.parameters())):
         with _overriding(_context, metric_device=None):
             yield
         return
@@ -78,7 +81,7 @@ def _on_host(metric: Any) -> Iterator[None]:
     with torch.inference_mode(False):  # so that the copies have versions
         copies = dict(zip(map(id, tensors), _XLAGraphControl().read(tensors)))
     with ExitStack() as stack:
-        stack.enter_context(_overriding(_context, metric_device=tensors[0].device, metric_result=None))
+        stack.enter_context(_overriding(_context, metric_device=device, metric_result=None))
         for table, originals in zip(tables, held):
             stack.enter_context(_replacing(table, originals, copies))
         yield
