@@ -70,7 +70,7 @@ CASES = {
     "MLP, 10 metrics in a log_dict": Case(_training("mlp", 10, log_dict=True), rounds=8, once=("stock",)),
     "MLP, max_time": Case(_both("train", model="mlp", metrics=0, max_time="01:00:00:00"), rounds=3),
     "transformer, 1 metric": Case(_training("transformer", 1), rounds=12, once=("accelerate", "stock")),
-    "MiniLM fine-tune": Case(_finetuning(encoder=ENCODER, layers=2), rounds=3, needs_encoder=True),
+    "MiniLM fine-tune": Case(_finetuning(encoder=ENCODER, layers=2), rounds=2, needs_encoder=True),
     "validation, 40 batches": Case(_both("evaluate", batches=40), rounds=3),
     "validation, 400 batches": Case(_both("evaluate", batches=400), rounds=3, once=("stock",)),
     # Stock takes many minutes
@@ -82,9 +82,9 @@ CASES = {
         for count in (100_000, 1_000_000)
     },
     **{
-        f"prediction, {interval}, {rows:,} rows": Case(_prediction(rows=rows, interval=interval), once=("stock",))
+        f"prediction, {interval}, {rows:,} rows": Case(_prediction(rows=rows, interval=interval), rounds, ("stock",))
         for interval in ("epoch", "batch")
-        for rows in (100_000, 1_000_000)
+        for rows, rounds in ((100_000, 5), (1_000_000, 3))
     },
 }
 
