@@ -86,7 +86,6 @@ def _check(results, ranks):
         torch.testing.assert_close(values, expected.compute())
 
 
-@pytest.mark.stock(r"\d+ compilations")
 @pytest.mark.tpu("2x1")
 def test_compute_compiles_nothing(tmp_path):
     for results in on_every_rank(_compute_twice, tmp_path, _metrics()):

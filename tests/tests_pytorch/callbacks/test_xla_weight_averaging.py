@@ -43,7 +43,7 @@ def test_averaging_costs_no_graph_and_no_read(tmp_path):
         return EMAWeightAveraging(decay=0.8)
 
     stateful = Stateful(tpu_batches(8).dataset, 2)
-    cases = [(ema, "auto", tpu_batches(8)), (WeightAveraging, "auto", stateful), (ema, 1, cpu_batches(8))]
+    cases = [(WeightAveraging, "auto", stateful), (ema, "auto", tpu_batches(8)), (ema, 1, cpu_batches(8))]
     results = []
     for average, devices, loader in cases:
         callbacks, bar = [average(), StepCounts()], average is ema

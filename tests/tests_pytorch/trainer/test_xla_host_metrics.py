@@ -16,9 +16,14 @@ class Ranked(Regression):
         self.scores.update(batch[0][:, :3].softmax(1), batch[0][:, 1:].argmax(1))
         self.log_dict(self.scores)
 
-    def on_validation_epoch_end(self):
-        self.trainer.strategy.barrier()  # compiles the exchange that the metrics' sync uses
-        self.before = count("CompileTime") if self.device.type == "xla" else None
+    def on_validation_batch_end(self, *_):
+        self.before = None
+        if self.device.type == "xla":
+            import torch_xla
+
+            torch_xla.sync()
+            self.trainer.strategy.barrier()  # compiles the exchange that the metrics' sync uses
+            self.before = count("CompileTime")
 
     def on_validation_end(self):
         if self.before is not None:
