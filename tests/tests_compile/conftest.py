@@ -1,13 +1,8 @@
 """These tests need libtpu, so they run only when named: `make test-compile`."""
 
-from importlib.metadata import version
 from pathlib import Path
 
 
 def pytest_ignore_collect(config):
     named = (Path(config.invocation_params.dir, argument.partition("::")[0]).resolve() for argument in config.args)
     return None if any(path.is_relative_to(Path(__file__).resolve().parent) for path in named) else True
-
-
-def pytest_report_header():
-    return f"libtpu {version('libtpu')}"
