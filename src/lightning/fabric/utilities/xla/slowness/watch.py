@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Any, NamedTuple, Optional
 
 import torch
@@ -18,7 +18,6 @@ from lightning.fabric.utilities.xla.host_trips import _TripRecorder
 from lightning.fabric.utilities.xla.slowness.compilations import _Compilations
 from lightning.fabric.utilities.xla.slowness.habits import _Habits
 from lightning.fabric.utilities.xla.slowness.shapes import _Shapes, _shapes
-from lightning.fabric.wrappers import _FabricDataLoader
 
 _SWITCH = "PL_XLA_SLOWNESS_WARNINGS"
 _LOOP = "The loop"
@@ -138,6 +137,10 @@ class _XLAStepWatch(_StepWatch):
 
     @override
     def watch_loader(self, loader: Any) -> None:
+        # The wrappers import the strategies, which import this module
+        from lightning.fabric.utilities.xla.slowness.loader import _WatchedDataLoader
+        from lightning.fabric.wrappers import _FabricDataLoader
+
         if type(loader) is _FabricDataLoader:
             loader.__class__ = _WatchedDataLoader
 
@@ -146,30 +149,3 @@ class _XLAStepWatch(_StepWatch):
         if not torch.compiler.is_compiling() and (slowness := _slowness()) and not slowness.open_batches:
             shapes = {**_shapes(args, "args"), **_shapes(kwargs, "kwargs")}
             slowness.begin_step(_LOOP, (id(module), module.training, torch.is_grad_enabled()), shapes)
-
-
-class _WatchedDataLoader(_FabricDataLoader):
-    @override
-    def __iter__(self) -> Iterator[Any]:
-        if not (slowness := _slowness()):
-            yield from super().__iter__()
-            return
-        # Unlike an `id`, this is not reused for the loader of a later fold
-        source = vars(self).setdefault("_series_key", object())
-        slowness.end_step()
-        try:
-            for batch in super().__iter__():
-                own = slowness.open_batches[source] = _shapes(batch, "batch")
-                others = [shapes for shapes in slowness.open_batches.values() if shapes is not own]
-                slowness.begin_step(_LOOP, source, _joined(own, others))
-                yield batch
-        finally:
-            slowness.open_batches.pop(source, None)
-            slowness.end_epoch(_LOOP, source)
-
-
-def _joined(own: _Shapes, others: list[_Shapes]) -> _Shapes:
-    joined = dict(own)
-    for number, shapes in enumerate(others, 1):
-        joined.update(((f"other_loader_{number}_{form}", *keys), shape) for (form, *keys), shape in shapes.items())
-    return joined
