@@ -234,7 +234,7 @@ class TwoInOne(Regression):
 
 
 @pytest.mark.stock("pickle")
-@pytest.mark.emulated("2x1")
+@pytest.mark.emulated("1x2")
 def test_two_ranks_of_a_process_keep_apart(tmp_path):
     model = TwoInOne()
     seed_everything(1)
