@@ -27,11 +27,14 @@ class Preempt(Callback):
         self.hook, self.everyone, self.main_pid, self.calls_here = hook, everyone, os.getpid(), 0
 
     def preempt(self, trainer, hook, batch_idx):
-        if hook == self.hook and batch_idx == 4 and trainer.global_rank == 1:
+        if hook != self.hook or batch_idx != 4:
+            return
+        trainer.strategy.broadcast(True)  # or a fast rank may have finished its validation
+        if trainer.global_rank == 1:
             note(trainer.default_root_dir, "time", time.monotonic())
             for pid in (self.main_pid, os.getpid(), os.getppid()) if self.everyone else (self.main_pid,):
                 os.kill(pid, signal.SIGTERM)
-            time.sleep(0.3)
+        time.sleep(0.3)
 
     def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
         self.preempt(trainer, "train", batch_idx)
