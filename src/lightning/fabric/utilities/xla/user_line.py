@@ -7,7 +7,7 @@ import sysconfig
 from types import FrameType
 from typing import NamedTuple, Optional
 
-_LIGHTNING = ("lightning", "lightning_fabric", "pytorch_lightning", "lightning_tpu")
+_LIGHTNING: tuple[str, ...] = ("lightning", "lightning_fabric", "pytorch_lightning")
 # These only pass on what their caller has asked for
 _PLUMBING = ("torch", "torch_xla", "lightning_utilities")
 _PASSING_ON = ("print", "__torch_function__")  # functions of Lightning's
