@@ -5,7 +5,6 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 from torchmetrics import SumMetric
 
-from lightning.fabric.utilities.rank_context import _context
 from lightning.pytorch import Callback
 from lightning.pytorch.strategies import XLAStrategy
 from tests_pytorch.helpers.xla import (
@@ -183,6 +182,8 @@ class CountsExchanges(Regression):
         self.exchanges = []
 
     def on_train_batch_start(self, batch, batch_idx):
+        from lightning.fabric.utilities.rank_context import _context
+
         self.exchanges.append(_context.progress.exchanges)
 
 
