@@ -4,10 +4,12 @@ import functools
 import linecache
 import os
 import sysconfig
+from pathlib import Path
 from types import FrameType
 from typing import NamedTuple, Optional
 
 _LIGHTNING: tuple[str, ...] = ("lightning", "lightning_fabric", "pytorch_lightning")
+_OWN_FOLDERS = tuple(f"{Path(__file__).parents[3] / name}{os.sep}" for name in ("fabric", "pytorch"))
 # These only pass on what their caller has asked for
 _PLUMBING = ("torch", "torch_xla", "lightning_utilities")
 _PASSING_ON = ("print", "__torch_function__")  # functions of Lightning's
@@ -63,7 +65,7 @@ def _origin(frame: Optional[FrameType]) -> _Origin:
 @functools.cache
 def _owner(file: str, module: str) -> str:
     package = module.partition(".")[0]
-    if package in _LIGHTNING:
+    if package in _LIGHTNING or file.startswith(_OWN_FOLDERS):
         return "lightning"
     if module.startswith("torch.optim."):
         return "library"
