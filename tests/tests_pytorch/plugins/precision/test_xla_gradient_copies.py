@@ -8,7 +8,8 @@ from lightning.fabric import Fabric
 from lightning.pytorch import LightningModule
 from tests_pytorch.helpers.xla import cpu_trainer, tpu_trainer
 
-ROWS, COLUMNS = 512, 640
+ROWS = 512
+COLUMNS = 640
 
 
 def _assert_one_pending_gradient():
