@@ -243,3 +243,24 @@ def test_two_ranks_of_a_process_keep_apart(tmp_path):
     assert notes(tmp_path, "found") == {rank: [first, rank, rank, [rank]] for rank in (0, 1)}, (
         "shared between the ranks"
     )
+
+
+class ScaledByHooks(Regression):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+        self.layer.weight.register_hook(lambda gradient: 0 * gradient)
+        self.layer.bias.register_post_accumulate_grad_hook(self.count)
+
+    def count(self, _weight):
+        self.calls += 1
+
+    def on_train_end(self):
+        note(self.trainer.default_root_dir, "calls", self.calls)
+
+
+@pytest.mark.tpu("1x2")
+def test_every_rank_has_the_hooks_of_a_parameter(tmp_path):
+    tpu_trainer(tmp_path, max_epochs=1).fit(model := ScaledByHooks(), tpu_batches(2))
+    assert set(notes(tmp_path, "calls").values()) == {2}
+    torch.testing.assert_close(model.layer.weight, Regression().layer.weight)

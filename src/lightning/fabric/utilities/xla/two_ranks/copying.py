@@ -23,6 +23,8 @@ from lightning.fabric.strategies.launchers.supervised.pickling import (
     _Reduced,
 )
 
+_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+
 
 def _copy_for_thread(obj: Any, shared: Iterable[Any], tensors: dict[int, Any]) -> Any:
     """A deep copy, closures included, in which ``shared`` and whatever can't be copied are the originals.
@@ -57,6 +59,8 @@ class _Copier(pickle.Pickler):
             return NotImplemented
         if id(obj) in self._shared or issubclass(cls, type) or cls is object:
             return self._keep(obj)
+        if issubclass(cls, Tensor) and (hooks := {name: its for name in _HOOKS if (its := getattr(obj, name))}):
+            return *self._keep(self._copy_array(obj)), hooks, None, None, _add_hooks
         if issubclass(cls, Tensor) or (issubclass(cls, np.ndarray) and not obj.dtype.hasobject):
             return self._keep(self._copy_array(obj))
         if cls is types.FunctionType:
@@ -94,6 +98,13 @@ class _Copier(pickle.Pickler):
                 # A move to the device changes a parameter in place
                 return self._tensor_memo.setdefault(id(array), Parameter(array.data, array.requires_grad))
         return copy.deepcopy(array, self._tensor_memo) if array.is_leaf else array.detach().clone()
+
+
+def _add_hooks(tensor: Tensor, hooks: dict[str, Any]) -> None:
+    """A deep copy of a tensor has none."""
+    for name, its in hooks.items():
+        if tensor.requires_grad and not getattr(tensor, name):
+            setattr(tensor, name, its)
 
 
 def _kept(index: int) -> Any:
