@@ -7,9 +7,6 @@ from typing import Any, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-# id of the code of one of our functions -> the function beneath it
-replaced: dict[int, Any] = {}
-
 
 class Amend(ABCMeta):
     """Marks a class body as changes to its only base, a class of Lightning's. No subclass is created.
@@ -29,7 +26,8 @@ class Amend(ABCMeta):
 def original(function: _F) -> _F:
     """What lies beneath the calling function: an earlier layer, or upstream's version.
 
-    An export writes that version's body in place of the call. ``function`` names it for readers and type checkers.
+    Grafting gives each function an ``original`` of its own, and an export writes that version's body in place of the
+    call. ``function`` names it for readers and type checkers.
 
     """
-    return replaced[id(sys._getframe(1).f_code)]
+    raise RuntimeError(f"Nothing lies beneath this version of {function!r}. Call `original` in the member's own body.")

@@ -10,7 +10,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lightning_tpu import graft
 from lightning_tpu.catalog import Member, all_fixes
 from lightning_tpu.graft.copies import replace_copies
 from lightning_tpu.graft.loader import STANDALONE, UNIFIED, Spelling, lightning_modules
@@ -100,9 +99,16 @@ def _graft(member: Member, edit: ModuleType, upstream: ModuleType) -> None:
     for position, function in enumerate(_functions(ours)):
         function.__module__ = upstream.__name__  # where pickle will look for it
         if position < len(theirs):
-            graft.replaced[id(inspect.unwrap(function).__code__)] = inspect.unwrap(theirs[position])
+            _bind_original(inspect.unwrap(function), inspect.unwrap(theirs[position]))
             function.__doc__ = function.__doc__ or theirs[position].__doc__
     setattr(target, name, ours)
+
+
+def _bind_original(function: Any, beneath: Any) -> None:
+    """Renames the global in the function's code. The stack would not tell the caller once TorchDynamo rewrites it."""
+    code, name = function.__code__, f"original_{id(function)}"
+    function.__code__ = code.replace(co_names=tuple(name if used == "original" else used for used in code.co_names))
+    function.__globals__[name] = lambda _function: beneath
 
 
 def _rebind_imports(name: str, theirs: Any, ours: Any) -> None:
