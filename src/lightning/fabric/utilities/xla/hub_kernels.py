@@ -4,19 +4,38 @@ On each switch, it asks the package ``kernels`` for faster layers. That has none
 name where it would otherwise fall back to the model's own layers.
 """
 
-import functools
-import importlib.util
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any, Optional
+
+from lightning.fabric.utilities.xla.once import _once
 
 
+@_once
 def _fall_back_from_hub_kernels() -> None:
-    # transformers imports `kernels` only with the first model, which a hook may have yet to load
-    if "transformers" in sys.modules and importlib.util.find_spec("kernels") is not None:
-        _accept_xla()
+    if "kernels" in sys.modules:
+        _accept_xla(sys.modules["kernels"])
+    else:  # it comes with the first model, which a hook may have yet to load, and is slow to import
+        sys.meta_path.insert(0, _KernelsFinder())
 
 
-@functools.cache
-def _accept_xla() -> None:
-    names = getattr(getattr(importlib.import_module("kernels"), "kernelize", None), "__globals__", {})
+class _KernelsFinder:
+    def find_spec(self, name: str, path: Any = None, target: Optional[ModuleType] = None) -> Optional[ModuleSpec]:
+        spec: Any = PathFinder.find_spec(name, path) if name == "kernels" else None
+        if spec is None or spec.loader is None:
+            return None
+        run = spec.loader.exec_module
+
+        def run_and_accept(module: ModuleType) -> None:
+            run(module)
+            _accept_xla(module)
+
+        spec.loader.exec_module = run_and_accept
+        return spec
+
+
+def _accept_xla(kernels: ModuleType) -> None:
+    names = getattr(getattr(kernels, "kernelize", None), "__globals__", {})
     if (validate := names.get("_validate_device_type")) is not None:
         names["_validate_device_type"] = lambda device_type: None if device_type == "xla" else validate(device_type)
