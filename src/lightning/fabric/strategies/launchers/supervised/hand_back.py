@@ -22,7 +22,7 @@ from torch.nn.utils.parametrize import is_parametrized
 from torch.utils.data import DataLoader
 
 from lightning.fabric.strategies.launchers.supervised import pickling, watches
-from lightning.fabric.strategies.launchers.supervised.pickling import _Pickled
+from lightning.fabric.strategies.launchers.supervised.pickling import _Classes, _Pickled
 from lightning.fabric.strategies.launchers.supervised.snapshot import _MODULE_TABLES, _Place, _Snapshot
 from lightning.fabric.strategies.launchers.supervised.watches import _Change, _data_of
 
@@ -37,17 +37,21 @@ class _HandBack(NamedTuple):
 class _Table:
     """The objects that both processes have. Those of the snapshot count up from 0, and further ones down from -1."""
 
-    def __init__(self, snapshot: _Snapshot, classes: Sequence[type]) -> None:
+    def __init__(self, snapshot: _Snapshot, classes: _Classes) -> None:
         self._objects, self.known = snapshot.objects, snapshot.known
-        self._further = list(classes)
+        self._classes = classes
+        self._further: list[Any] = []
 
     def __getitem__(self, number: int) -> Any:
-        return self._objects[number] if number >= 0 else self._further[~number]
+        if number >= 0:
+            return self._objects[number]
+        index = ~number - len(self._classes)
+        return self._further[index] if index >= 0 else self._classes[~number]
 
     @functools.cached_property
     def aliases(self) -> dict[int, int]:
         """The numbers to send for objects outside the snapshot, by their ``id``."""
-        return dict(zip(map(id, self._further), itertools.count(-1, -1)))
+        return self._classes.numbers | dict(zip(map(id, self._further), itertools.count(~len(self._classes), -1)))
 
     def extend(self, objects: Sequence[Any]) -> None:
         """Call it before the table is first used."""
@@ -74,7 +78,7 @@ class _Table:
 class _Packer:
     """Used once, in a worker that has finished with its objects."""
 
-    def __init__(self, snapshot: _Snapshot, classes: Sequence[type]) -> None:
+    def __init__(self, snapshot: _Snapshot, classes: _Classes) -> None:
         self._snapshot, self._table = snapshot, _Table(snapshot, classes)
         self._lost: list[str] = []
 
@@ -216,7 +220,7 @@ class _Packer:
         return paths
 
 
-def _unpack(hand_back: _HandBack, snapshot: _Snapshot, classes: Sequence[type]) -> tuple[dict[str, Any], list[str]]:
+def _unpack(hand_back: _HandBack, snapshot: _Snapshot, classes: _Classes) -> tuple[dict[str, Any], list[str]]:
     """Changes the snapshot's objects. Returns the further values, and a description of each thing that was lost."""
     snapshot.forget()
     table = _Table(snapshot, classes)

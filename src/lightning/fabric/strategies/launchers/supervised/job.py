@@ -14,6 +14,7 @@ from torch.utils.hooks import RemovableHandle
 from lightning.fabric.strategies.launchers.supervised.board import _RankProgress, _spans_hosts, _speaks_for_host
 from lightning.fabric.strategies.launchers.supervised.hand_back import _HandBack, _Packer, _unpack
 from lightning.fabric.strategies.launchers.supervised.host_collectives import _gather_on_host
+from lightning.fabric.strategies.launchers.supervised.pickling import _Classes
 from lightning.fabric.strategies.launchers.supervised.random_state import _continue_streams, _seed_for_devices
 from lightning.fabric.strategies.launchers.supervised.rank_data import _differing, _sample_data
 from lightning.fabric.strategies.launchers.supervised.snapshot import _Snapshot
@@ -104,7 +105,7 @@ class _Job:
         if gathered:  # every host goes on from rank 0's streams, so that they still agree on a random split
             self._rank_data, self._random_states = _differing([samples for samples, _ in gathered]), gathered[0][1]
 
-    def collect(self, classes: Sequence[type]) -> _HandBack:
+    def collect(self, classes: _Classes) -> _HandBack:
         """Packs the result and the state, in one worker and without a collective."""
         if self._rank_data is None:
             refused = dict.fromkeys(
@@ -116,7 +117,7 @@ class _Job:
         values["random streams"] = self._random_states
         return _Packer(self.snapshot, classes).pack(values, refused)._replace(has_result=self.result is not None)
 
-    def restore(self, hand_back: _HandBack, classes: Sequence[type], backend_name: str) -> None:
+    def restore(self, hand_back: _HandBack, classes: _Classes, backend_name: str) -> None:
         """Unpacks in the main process what :meth:`collect` has packed."""
         values, lost = _unpack(hand_back, self.snapshot, classes)
         # Or a later hook would take the key of one that has come back

@@ -6,7 +6,7 @@ import operator
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Optional
@@ -18,7 +18,7 @@ from lightning.fabric.loggers.tensorboard import TensorBoardLogger
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _pack_error, _unpack_error
 from lightning.fabric.strategies.launchers.supervised.hand_back import _apply_changes, _Table
 from lightning.fabric.strategies.launchers.supervised.job import _Job
-from lightning.fabric.strategies.launchers.supervised.pickling import _dumps, _is_resource, _loads, _Pickled
+from lightning.fabric.strategies.launchers.supervised.pickling import _Classes, _dumps, _is_resource, _loads, _Pickled
 from lightning.fabric.strategies.launchers.supervised.snapshot import _ATOMS, _Snapshot
 from lightning.fabric.strategies.launchers.supervised.watches import _Attributes, _Change, _Unsendable
 from lightning.fabric.utilities.rank_zero import rank_zero_only
@@ -38,7 +38,7 @@ class _LaunchedLoggers:
 
     """
 
-    def __init__(self, job: _Job, classes: Sequence[type]) -> None:
+    def __init__(self, job: _Job, classes: _Classes) -> None:
         self._loggers = job.loggers
         self._classes = classes
         self._channel: Optional[_Channel] = None

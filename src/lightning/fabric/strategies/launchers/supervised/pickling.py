@@ -2,12 +2,13 @@
 
 import functools
 import io
+import itertools
 import marshal
 import pickle
 import sys
 import types
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Optional
 
@@ -30,7 +31,15 @@ def _is_resource(obj: Any) -> bool:
     )
 
 
-def _all_classes() -> list[type]:
+class _Classes(list):
+    """With their numbers, which count down from -1. To work those out, a fork would copy every page with a class."""
+
+    def __init__(self, classes: Iterable[type]) -> None:
+        super().__init__(classes)
+        self.numbers = dict(zip(map(id, self), itertools.count(-1, -1)))
+
+
+def _all_classes() -> _Classes:
     """Every class that exists. A fork has the same ones, including those that can't be imported by name."""
     found: dict[int, type] = {}
     pending: list[type] = [object]
@@ -39,7 +48,7 @@ def _all_classes() -> list[type]:
         if id(cls) not in found:
             found[id(cls)] = cls
             pending += type.__subclasses__(cls)
-    return list(found.values())
+    return _Classes(found.values())
 
 
 class _Pickled(NamedTuple):
