@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import multiprocessing
 import os
 import threading
 from typing import Any
@@ -16,6 +17,7 @@ class _RankProgress(ctypes.Structure):
         ("pid", ctypes.c_int64),  # 0 until the rank has started
         ("thread", ctypes.c_uint64),
         ("rank", ctypes.c_int64),
+        ("local_rank", ctypes.c_int64),
         ("ticks", ctypes.c_int64),  # grows whenever the rank gets something done
         ("batches", ctypes.c_int64),
         ("step", ctypes.c_int64),
@@ -46,6 +48,8 @@ class _ProgressBoard:
     def __init__(self, size: int) -> None:
         self.ranks: Any = (_RankProgress * size).from_buffer(mmap.mmap(-1, ctypes.sizeof(_RankProgress) * size))
         self.stop = _StopRequest.from_buffer(mmap.mmap(-1, ctypes.sizeof(_StopRequest)))
+        # Each rank's is released by the last rank to post a message. None is ever held, so a rank may die at any time.
+        self.bells = [multiprocessing.get_context("fork").Semaphore(0) for _ in range(size)]
 
     @property
     def started(self) -> list[_RankProgress]:
@@ -54,7 +58,8 @@ class _ProgressBoard:
     def join(self, local_rank: int, global_rank: int) -> _RankProgress:
         """The entry in which the calling thread publishes its progress."""
         progress = self.ranks[local_rank]
-        progress.rank, progress.thread, progress.pid = global_rank, threading.get_ident(), os.getpid()
+        progress.rank, progress.local_rank = global_rank, local_rank
+        progress.thread, progress.pid = threading.get_ident(), os.getpid()
         return progress
 
     def request_stop(self, signal_number: int) -> None:

@@ -46,10 +46,11 @@ def _broadcast_flag(obj: Any, src: int) -> Optional[bool]:
     return flags[src] if flags else None
 
 
-def _exchange_on_host(value: Any, name: str) -> Optional[list[Any]]:
+def _exchange_on_host(value: Any, name: str, listens: bool = True) -> Optional[list[Any]]:
     """Every rank's small value in rank order, or ``None`` if there are several hosts or a value is too large.
 
-    It goes through shared memory, so it neither ends the current graph nor waits for the device.
+    It goes through shared memory, so it neither ends the current graph nor waits for the device. A rank that
+    doesn't listen gets an empty list, and may go on until its next exchange before the others have reached this one.
 
     """
     progress = _context.progress
@@ -57,9 +58,15 @@ def _exchange_on_host(value: Any, name: str) -> Optional[list[Any]]:
         return None
     _context.on_collective(name)
     turn = progress.exchanges + 1
+    _wait_for_turn(turn - 1)  # until then, another rank may be reading the slot
     slot, message = progress.messages[turn % 2], pickle.dumps((name, [value]))
     slot.raw = message if len(message) <= len(slot) else pickle.dumps((name, []))
     progress.exchanges = turn
+    if _all_have_posted(turn):
+        for bell in _context.launch.board.bells:
+            bell.release()
+    if not listens:
+        return []
     _wait_for_turn(turn)
     ranks = _context.launch.board.started
     names, values = zip(*(pickle.loads(other.messages[turn % 2]) for other in ranks))  # noqa: S301
@@ -75,13 +82,18 @@ def _exchange_on_host(value: Any, name: str) -> Optional[list[Any]]:
 def _wait_for_turn(turn: int) -> None:
     progress, launch = _context.progress, _context.launch
     patience, start = _PATIENCE / 4**progress.rescues, time.monotonic()
-    flushed = None
-    while any(other.exchanges < turn for other in launch.board.ranks):
-        waited = time.monotonic() - start
-        if waited > patience and flushed is None and _context.has_pending_collectives:
+    flushed, bell = None, launch.board.bells[progress.local_rank]
+    while bell.acquire(block=False):
+        pass
+    while not _all_have_posted(turn):
+        if time.monotonic() - start > patience and flushed is None and _context.has_pending_collectives:
             # Another rank may be reading the result of a collective that is still in this rank's graph
             launch.backend.flush()
             flushed = time.monotonic()
-        time.sleep(min(waited / 8, 1e-3))
+        bell.acquire(timeout=1e-3 + patience / 100)
     if flushed is not None and time.monotonic() - flushed < patience:
         progress.rescues += 1
+
+
+def _all_have_posted(turn: int) -> bool:
+    return all(other.exchanges >= turn for other in _context.launch.board.ranks)
