@@ -37,7 +37,9 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
 
     @override
     def batch_to_device(self, batch: Any, device: Optional[torch.device] = None, dataloader_idx: int = 0) -> Any:
-        module, device = self.lightning_module, device or self.root_device
+        module = self.lightning_module
+        # `root_device` asks torch_xla each time, which is slow
+        device = device or (module.device if module is not None and module.device.type == "xla" else self.root_device)
         if module is None or torch.device(device).type != "xla" or self._has_data_hook("transfer_batch_to_device"):
             return super().batch_to_device(batch, device, dataloader_idx)
         return module._call_batch_hook("on_after_batch_transfer", _move_batch(batch, device), dataloader_idx)
