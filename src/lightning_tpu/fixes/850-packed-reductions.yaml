@@ -1,6 +1,7 @@
 title: Reduce the values of a `log_dict`, or of a collection in Fabric, together on XLA
 fork_only: true
-needs: [collectives, lazy-logging, exact-evaluation]
+needs: [collectives, lazy-logging]
+after: [exact-evaluation]
 symptom: >-
   Ten metrics in one `log_dict(sync_dist=True)` take ten all-reduces on each step. `fabric.all_reduce` of ten tensors
   takes ten graphs too.

@@ -26,4 +26,5 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
         original(_ResultCollection.update_metrics)(self, key, value, batch_size)
 
     def _syncs_step(self, item: _ResultMetric) -> bool:
-        return item.meta.sync.should and not item.meta.sync.rank_zero_only and not self._is_uneven_step
+        is_uneven = getattr(self, "_is_uneven_step", False)  # without exact evaluation, no step is
+        return item.meta.sync.should and not item.meta.sync.rank_zero_only and not is_uneven
