@@ -1,5 +1,5 @@
 title: Average a module's gradients after each backward on XLA, as DDP does
-after: [trained-weights]
+after: [thread-rank, trained-weights]
 symptom: >-
   Clipping to 0.1 gives an update of norm 0.06, because each rank clips its own gradient. Replicas drift apart if
   weights are updated by hand, or if ranks use different parameters.
