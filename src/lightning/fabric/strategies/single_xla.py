@@ -10,9 +10,9 @@ from lightning.fabric.accelerators import Accelerator
 from lightning.fabric.plugins import XLAPrecision
 from lightning.fabric.plugins.io.xla import XLACheckpointIO
 from lightning.fabric.strategies import single_xla as upstream
+from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.types import _DEVICE, _Stateful
 from lightning.fabric.utilities.xla.device import _name_device, _use_device
-from lightning.fabric.utilities.xla.module import _keep_parameters
 from lightning_tpu.graft import Amend
 
 

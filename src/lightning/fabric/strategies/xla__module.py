@@ -2,7 +2,7 @@ from torch.nn import Module
 from typing_extensions import override
 
 from lightning.fabric.strategies import xla as upstream
-from lightning.fabric.utilities.xla.module import _keep_parameters
+from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning_tpu.graft import Amend, original
 
 

@@ -5,10 +5,10 @@ from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
+from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.types import _DEVICE
 from lightning.fabric.utilities.xla.device import _name_device, _use_device
 from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
-from lightning.fabric.utilities.xla.module import _keep_parameters
 from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
 from lightning.pytorch.plugins.precision.xla import XLAPrecision
 from lightning.pytorch.strategies import single_xla as upstream

@@ -1,6 +1,6 @@
 from typing_extensions import override
 
-from lightning.fabric.utilities.xla.module import _keep_parameters
+from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.pytorch.strategies import xla as upstream
 from lightning_tpu.graft import Amend, original
 
