@@ -7,7 +7,8 @@ from typing_extensions import override
 
 from lightning.fabric.plugins import CheckpointIO
 from lightning.fabric.strategies import xla_fsdp as upstream
-from lightning.fabric.utilities.xla.checkpoint_plugins import _completed, _finish_writes, _saving_from_host
+from lightning.fabric.utilities.pending_writes import _finish_writes
+from lightning.fabric.utilities.xla.checkpoint_plugins import _completed, _saving_from_host
 from lightning_tpu.graft import Amend, original
 
 

@@ -1,6 +1,6 @@
 from typing_extensions import override
 
-from lightning.fabric.utilities.xla.checkpoint_plugins import _finish_writes
+from lightning.fabric.utilities.pending_writes import _finish_writes
 from lightning.pytorch.strategies import xla as upstream
 from lightning_tpu.graft import Amend
 

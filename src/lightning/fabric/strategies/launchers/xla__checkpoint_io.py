@@ -3,7 +3,7 @@ from typing import Any, Callable
 from typing_extensions import override
 
 from lightning.fabric.strategies.launchers import xla as upstream
-from lightning.fabric.utilities.xla.checkpoint_plugins import _finish_writes, _FinishingWrites
+from lightning.fabric.utilities.pending_writes import _finish_writes, _FinishingWrites
 from lightning_tpu.graft import Amend, original
 
 

@@ -3,7 +3,7 @@ from typing import Any, Callable, Optional
 from typing_extensions import override
 
 import lightning.pytorch as pl
-from lightning.fabric.utilities.xla.checkpoint_plugins import _finish_writes, _FinishingWrites
+from lightning.fabric.utilities.pending_writes import _finish_writes, _FinishingWrites
 from lightning.pytorch.strategies.launchers import xla as upstream
 from lightning_tpu.graft import Amend, original
 
