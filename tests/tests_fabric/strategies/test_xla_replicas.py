@@ -1,4 +1,5 @@
 import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -17,10 +18,11 @@ def _train_and_save(fabric, folder):
     output = model.eval()(torch.ones(1, 2).to(fabric.device)).item()
 
     messages = []
+    warnings.simplefilter("always")
     for shift in (0, 1e-3, 1e-3):
         model.module[1].bias.data += shift * fabric.global_rank
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        # Another rank may share the process, and with it the hook
+        with warnings.catch_warnings(record=True) if fabric.is_global_zero else nullcontext([]) as caught:
             fabric.save(folder / "model.ckpt", {"model": model, "optimizer": optimizer})
         messages.append([str(warning.message) for warning in caught if "drifted" in str(warning.message)])
     return output, messages
@@ -35,16 +37,18 @@ def test_buffers_follow_rank_zero_and_saving_reports_drift(tmp_path):
     assert "parameter '1.bias' of 'model'" in messages[0][1][0]
 
 
-def _use_one_of_two_modules(fabric):
+def _use_one_of_two_modules(fabric, steps_alike):
     modules = [fabric.setup(torch.nn.Linear(2, 1)) for _ in range(2)]
-    fabric.backward(modules[fabric.global_rank % 2](torch.ones(2).to(fabric.device)).sum())
+    for index in [0] * steps_alike + [fabric.global_rank % 2]:
+        fabric.backward(modules[index](torch.ones(2).to(fabric.device)).sum())
 
 
 @pytest.mark.stock("DID NOT RAISE")
 @pytest.mark.tpu("2x1", min_ranks=2)
-def test_ranks_that_use_different_modules_get_an_error():
+@pytest.mark.parametrize("steps_alike", [0, 2])
+def test_ranks_that_use_different_modules_get_an_error(steps_alike):
     with pytest.raises(RuntimeError, match=r"have the parameter 'weight' of Linear \(set up as no. 1\)"):
-        Fabric(accelerator="tpu", devices="auto").launch(_use_one_of_two_modules)
+        Fabric(accelerator="tpu", devices="auto").launch(_use_one_of_two_modules, steps_alike)
 
 
 def _checkpoint_some_layers(fabric):

@@ -1,4 +1,6 @@
+import time
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -134,8 +136,9 @@ class Drifts(Callback):
         self.messages = []
 
     def on_train_start(self, trainer, pl_module):
-        warnings.simplefilter("always")
-        warnings.showwarning = lambda message, *_: self.messages.append((trainer.current_epoch, str(message)))
+        if trainer.is_global_zero:  # another rank may share the process, and with it the hook
+            warnings.simplefilter("always")
+            warnings.showwarning = lambda message, *_: self.messages.append((trainer.current_epoch, str(message)))
 
     def on_train_epoch_start(self, trainer, pl_module):
         if trainer.current_epoch == 1 and trainer.global_rank == 1:
@@ -176,6 +179,28 @@ def test_waiting_for_a_rank_does_not_hold_back_what_it_reads(tmp_path):
     _assert_as_on_one_device(ReadsBeforeBackward, tmp_path)
 
 
+class FallsBehind(Regression):
+    """In the last step, rank 0 has no backward until rank 1 is past its own."""
+
+    def on_before_backward(self, loss):
+        deadline, mark = time.monotonic() + 60, Path(self.trainer.default_root_dir, "past")
+        while self.global_step == 1 and self.global_rank == 0 and not mark.exists():
+            assert time.monotonic() < deadline, "rank 1 waits"
+            time.sleep(0.01)
+
+    def on_before_optimizer_step(self, optimizer):
+        if self.global_step == 1 and self.global_rank == 1:
+            Path(self.trainer.default_root_dir, "past").touch()
+
+
+@pytest.mark.tpu("2x1", min_ranks=2)
+def test_a_rank_with_all_gradients_does_not_wait_for_the_others(tmp_path):
+    module, expected = FallsBehind(), Regression()
+    tpu_trainer(tmp_path, max_epochs=1).fit(module, tpu_batches(2))
+    cpu_trainer(tmp_path, max_epochs=1).fit(expected, cpu_batches(2))
+    torch.testing.assert_close(module.state_dict(), expected.state_dict())
+
+
 class CountsExchanges(Regression):
     def __init__(self):
         super().__init__()
@@ -193,7 +218,7 @@ class ChangesOnOneRank(Callback):
             pl_module.layer.bias.grad.add_(trainer.world_size)
 
 
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_ranks_agree_on_gradients_once_unless_a_hook_sees_them(tmp_path):
     plain, changed, expected = CountsExchanges(), Regression(), Regression()
     tpu_trainer(tmp_path, max_epochs=1).fit(plain, tpu_batches(3))

@@ -14,12 +14,11 @@ from lightning.fabric.plugins import XLACheckpointIO, XLAPrecision
 from lightning.fabric.strategies import xla as upstream
 from lightning.fabric.strategies.strategy import _BackwardSyncControl
 from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.replicas import _Owners, _replicated_weights
 from lightning.fabric.utilities.xla.gradients import (
     _accumulating_gradients,
     _average_gradients,
     _on_averaged_gradients,
-    _Owners,
-    _replicated_weights,
     _when_backward_ends,
 )
 from lightning_tpu.graft import Amend, original

@@ -8,9 +8,9 @@ from typing_extensions import override
 from lightning.fabric.strategies import xla as upstream
 from lightning.fabric.strategies.launchers.supervised.host_collectives import _exchange_on_host
 from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.replicas import _Owners, _owners_in
 from lightning.fabric.utilities.types import _PATH
 from lightning.fabric.utilities.xla.buffers import _broadcast_buffers
-from lightning.fabric.utilities.xla.gradients import _Owners
 from lightning.fabric.utilities.xla.replicas import _agree_on_gradients, _replicas_differ
 from lightning_tpu.graft import Amend, original
 
@@ -38,6 +38,5 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         filter: Optional[dict[str, Callable[[str, Any], bool]]] = None,
     ) -> None:
         if self._launched and not self._has_drifted:
-            owners = {repr(key): value for key, value in state.items() if isinstance(value, (Module, Optimizer))}
-            self._has_drifted = _replicas_differ(owners, _exchange_on_host)
+            self._has_drifted = _replicas_differ(_owners_in(state), _exchange_on_host)
         original(XLAStrategy.save_checkpoint)(self, path, state, storage_options, filter)

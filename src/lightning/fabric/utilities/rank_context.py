@@ -45,6 +45,8 @@ class _RankContext(threading.local):
     has_pending_collectives: bool = False
     # Tells which weights' gradients have changed on any rank, or gives `None` if only the devices can find that out
     agree_on_gradients: Optional[Callable[[dict[Any, str], list[Any]], Optional[list[Any]]]] = None
+    # The names of the weights that all ranks had when they last compared them
+    agreed_layout: tuple[str, ...] = ()
     # Whether a read of a tensor starts such a graph first
     watches_reads: bool = False
     # Whether a backward leaves the gradients as they are on this rank

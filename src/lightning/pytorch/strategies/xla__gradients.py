@@ -3,7 +3,8 @@ from contextlib import contextmanager
 
 from typing_extensions import override
 
-from lightning.fabric.utilities.xla.gradients import _accumulating_gradients, _Owners
+from lightning.fabric.utilities.replicas import _Owners, _owners_of
+from lightning.fabric.utilities.xla.gradients import _accumulating_gradients
 from lightning.pytorch.strategies import xla as upstream
 from lightning_tpu.graft import Amend
 
@@ -16,5 +17,4 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
             yield
 
     def _weight_owners(self) -> _Owners:
-        optimizers = {f"optimizer {index}": optimizer for index, optimizer in enumerate(self.optimizers)}
-        return {type(self.lightning_module).__name__: self.lightning_module, **optimizers}
+        return _owners_of(self.lightning_module, self.optimizers)  # type: ignore[arg-type]

@@ -12,20 +12,7 @@ from torch.nn import Module
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
-
-_Owners = dict[str, Any]  # modules and optimizers, by what a message calls them
-
-
-def _replicated_weights(owners: _Owners) -> dict[Any, str]:
-    """The parameters of which every rank has a copy, with their names. FSDP looks after its own shards."""
-    names: dict[Any, str] = {}
-    for label, owner in owners.items():
-        groups = getattr(owner, "param_groups", ())
-        held = enumerate(weight for group in groups for weight in group["params"])
-        for key, weight in owner.named_parameters() if isinstance(owner, Module) else held:
-            if weight not in names and not hasattr(weight, "_is_sharded"):
-                names[weight] = f"parameter {key!r} of {label}"
-    return names
+from lightning.fabric.utilities.replicas import _Owners, _replicated_weights
 
 
 def _has_changed(weight: Any) -> bool:

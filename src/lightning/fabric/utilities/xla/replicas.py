@@ -1,36 +1,43 @@
 """Keeps the ranks' copies of a module the same, and notices when they are not."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Optional
 
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from lightning.fabric.utilities.rank_zero import rank_zero_warn
+from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.replicas import _checksums, _Owners, _replicated_weights, _warn_of_drift
 from lightning.fabric.utilities.xla.collectives import _all_gather
-from lightning.fabric.utilities.xla.gradients import _Owners, _replicated_weights
 from lightning.fabric.utilities.xla.objects import _gather_objects
 
 # Takes a value and the collective's name. Gives every rank's value, or `None` if the ranks share no memory.
-_Exchange = Callable[[Any, str], Optional[list[Any]]]
+_Exchange = Callable[..., Optional[list[Any]]]
 
 
 def _agree_on_gradients(exchange: _Exchange, names: dict[Any, str], changed: list[Any]) -> Optional[list[Any]]:
     """The weights whose gradient has changed on any rank."""
-    own = set(changed)
+    own, layout, agreed = set(changed), tuple(names.values()), _context.agreed_layout
+    # With all gradients of the weights that the ranks last agreed on, the others' answers can't add any
+    listens = len(own) < len(names) or layout != agreed
     # The ranks of a host are forks of one process, so they hash strings alike
-    ranks = exchange((hash(tuple(names.values())), bytes(weight in own for weight in names)), "average of gradients")
-    if ranks is None:
+    message = (hash(layout), bytes(weight in own for weight in names), listens)
+    if (ranks := exchange(message, "average of gradients", listens)) is None:
         return None
-    layouts, masks = zip(*ranks)
+    if not listens:
+        return changed
+    layouts, masks, listeners = zip(*ranks)
     if len(set(layouts)) > 1:
-        raise _different_weights_error(list(names.values()))
+        known = None if all(listeners) else [layout if its == hash(layout) else agreed for its in layouts]
+        raise _different_weights_error(layout, known)
+    _context.agreed_layout = layout
     return [weight for weight, flags in zip(names, zip(*masks)) if any(flags)]
 
 
-def _different_weights_error(own: list[str]) -> RuntimeError:
-    ranks = _gather_objects(own, "comparison of parameters") or []
+def _different_weights_error(own: Sequence[str], ranks: Optional[list[Any]] = None) -> RuntimeError:
+    """Without the names of all ``ranks``, this is a collective."""
+    ranks = ranks or _gather_objects(own, "comparison of parameters") or []
     common = set(own).intersection(*ranks)
     odd = next((name for names in ranks for name in names if name not in common), own[0])
     holders = [rank for rank, names in enumerate(ranks) if odd in names]
@@ -52,20 +59,7 @@ def _replicas_differ(owners: _Owners, exchange: _Exchange) -> bool:
     if len(set(exchange(hash(tuple(names.values())), "comparison of replicas") or ())) > 1:
         raise _different_weights_error(list(names.values()))
     torch_xla.sync()  # or the graph below would depend on what is pending, and compile again
-    with torch.no_grad():
-        values = [(torch.view_as_real(weight) if weight.is_complex() else weight).float() for weight in names]
-        # The sum alone would miss the changes that cancel out, as those of a softmax layer do
-        own = torch.stack([torch.stack([value.sum(), value.abs().sum()]) for value in values])
-    sums = _all_gather(own, sync_grads=False).cpu().nan_to_num()
-    differences = (sums != sums[0]).any(2).nonzero().tolist()
-    if differences:
-        rank, index = differences[0]
-        rank_zero_warn(
-            f"The replicas have drifted apart: the {list(names.values())[index]} differs between ranks 0 and {rank},"
-            " and checkpoints hold only rank 0's. Look for code that changes weights or learning rates by what one rank"
-            " has seen, such as its batch, its random numbers or a metric that is logged without `sync_dist=True`."
-        )
-    return bool(differences)
+    return _warn_of_drift(names, _all_gather(_checksums(names), sync_grads=False).cpu())
 
 
 def _copy_from_rank_zero(tensors: Iterable[Tensor]) -> None:
