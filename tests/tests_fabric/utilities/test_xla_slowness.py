@@ -89,7 +89,7 @@ def test_logging_and_a_validation_inside_the_loop_get_no_warning_but_printing_do
 
 
 def test_fields_are_named_in_any_batch():
-    from lightning.fabric.utilities.xla.slowness.shapes import _describe_changes, _shapes
+    from lightning.fabric.utilities.slowness.shapes import _describe_changes, _shapes
 
     @dataclass(slots=True)
     class Example:

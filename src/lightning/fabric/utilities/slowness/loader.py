@@ -5,15 +5,17 @@ from typing import Any
 
 from typing_extensions import override
 
-from lightning.fabric.utilities.xla.slowness.shapes import _Shapes, _shapes
-from lightning.fabric.utilities.xla.slowness.watch import _LOOP, _slowness
+from lightning.fabric.utilities.slowness.shapes import _Shapes, _shapes
+from lightning.fabric.utilities.slowness.watch import _LOOP, _SlownessWatch
 from lightning.fabric.wrappers import _FabricDataLoader
 
 
 class _WatchedDataLoader(_FabricDataLoader):
+    _watch: _SlownessWatch
+
     @override
     def __iter__(self) -> Iterator[Any]:
-        if not (slowness := _slowness()):
+        if not (slowness := self._watch.slowness()):
             yield from super().__iter__()
             return
         # Unlike an `id`, this is not reused for the loader of a later fold

@@ -2,7 +2,7 @@
 
 from typing import Optional
 
-from lightning.fabric.utilities.xla.slowness.shapes import _describe_changes, _Shapes
+from lightning.fabric.utilities.slowness.shapes import _describe_changes, _Shapes
 
 _BUCKETS = 8
 # One shape needs several graphs: without the optimizer's state, at each place in an accumulation, for each optimizer
@@ -25,7 +25,8 @@ class _Excess:
 class _Compilations:
     """Those of one series of steps. An epoch's first and last steps may differ from the rest, and are not judged."""
 
-    def __init__(self) -> None:
+    def __init__(self, hint: str) -> None:
+        self._hint = hint
         self._steps = self._steps_in_epoch = self._compiling_steps = 0
         self._seconds = 0.0
         self._batches: dict[str, _Shapes] = {}  # that have been compiled for
@@ -80,5 +81,5 @@ class _Compilations:
             f"{self._loss()} No shape in the batch explains that, so the step itself changes. Look for a shape that"
             " depends on the data (`x[mask]`, `nonzero`, `unique`, `generate`), on the step's number or on another"
             " rank's batch, and for a loop or branch that varies. Keep shapes fixed, and mask with `torch.where`."
-            " `PT_XLA_DEBUG_LEVEL=1` prints the cause of each compilation."
+            f"{self._hint}"
         )

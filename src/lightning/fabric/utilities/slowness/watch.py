@@ -1,0 +1,125 @@
+"""Follows rank 0's steps, and warns once if they keep compiling."""
+
+import os
+import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Optional
+
+import torch
+from torch.nn import Module
+from typing_extensions import override
+
+from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.rank_zero import rank_zero_only, rank_zero_warn
+from lightning.fabric.utilities.slowness.compilations import _Compilations
+from lightning.fabric.utilities.slowness.shapes import _Shapes, _shapes
+from lightning.fabric.utilities.step_watch import _StepWatch
+from lightning.fabric.utilities.warnings import PossibleUserWarning
+
+_SWITCH = "PL_XLA_SLOWNESS_WARNINGS"
+_LOOP = "The loop"
+
+
+class _Step(NamedTuple):
+    series: _Compilations
+    shapes: _Shapes
+    start: float
+
+
+class _Slowness(ABC):
+    """What a rank knows of its steps. Those of one stage and source are a series, and should be alike."""
+
+    hint = ""  # how the runtime can show why it compiles
+
+    def __init__(self) -> None:
+        self._series: dict[str, dict[Hashable, _Compilations]] = defaultdict(
+            lambda: defaultdict(lambda: _Compilations(self.hint))
+        )
+        self._step: Optional[_Step] = None
+        self._has_warned_of_compiling = False
+        # The latest batch of each of Fabric's loaders that is being read, as by `zip`
+        self.open_batches: dict[Hashable, _Shapes] = {}
+
+    def begin_step(self, stage: str, source: Hashable, shapes: _Shapes) -> None:
+        self.end_step()
+        series = self._series[stage][source]
+        self._warn_of_compiling(stage, series.before_step())
+        self._step = _Step(series, shapes, time.perf_counter())
+
+    def end_step(self) -> None:
+        step, self._step = self._step, None
+        seconds = self._new_compile_seconds()
+        if step is not None and not self._has_warned_of_compiling:
+            own_seconds = None if seconds is None else min(seconds, time.perf_counter() - step.start)
+            step.series.add_step(step.shapes, own_seconds)
+
+    def end_epoch(self, stage: str, only: Optional[Hashable] = None) -> None:
+        self.end_step()
+        for source, series in self._series[stage].items():
+            if only in (None, source):
+                self._warn_of_compiling(stage, series.end_epoch())
+
+    @abstractmethod
+    def _new_compile_seconds(self) -> Optional[float]:
+        """At most how long this rank has compiled since the last call, or ``None`` if it has not."""
+
+    def _warn_of_compiling(self, stage: str, cause: Optional[str]) -> None:
+        if cause is not None and not self._has_warned_of_compiling:
+            self._has_warned_of_compiling = True
+            _warn(f"{stage} keeps compiling: {cause}")
+
+
+def _warn(message: str) -> None:
+    rank_zero_warn(f"{message} `{_SWITCH}=0` turns this warning off.", category=PossibleUserWarning)
+
+
+class _SlownessWatch(_StepWatch):
+    """It keeps nothing itself, since strategies are copied, pickled and handed back."""
+
+    def __init__(self, kind: type[_Slowness]) -> None:
+        self._kind = kind
+
+    def slowness(self) -> Optional[_Slowness]:
+        """That of the calling rank, if it watches."""
+        if _context.slowness is None:
+            if (value := os.environ.get(_SWITCH) or "1") not in ("0", "1"):
+                raise ValueError(f"`{_SWITCH}` must be 0, to turn the warnings of slow steps off, or 1. Got {value!r}.")
+            _context.slowness = value == "1" and rank_zero_only.rank == 0 and self._kind()
+        return _context.slowness or None
+
+    @override
+    def reset(self) -> None:
+        self.end_step()
+        _context.slowness = None
+
+    @override
+    def begin_step(self, stage: str, source: Hashable, batch: Any) -> None:
+        if slowness := self.slowness():
+            slowness.begin_step(stage, source, _shapes(batch, "batch"))
+
+    @override
+    def end_step(self) -> None:
+        if _context.slowness:
+            _context.slowness.end_step()
+
+    @override
+    def end_epoch(self, stage: str) -> None:
+        if _context.slowness:
+            _context.slowness.end_epoch(stage)
+
+    @override
+    def watch_loader(self, loader: Any) -> None:
+        # The wrappers import the strategies, which import this module
+        from lightning.fabric.utilities.slowness.loader import _WatchedDataLoader
+        from lightning.fabric.wrappers import _FabricDataLoader
+
+        if type(loader) is _FabricDataLoader:
+            loader.__class__, loader._watch = _WatchedDataLoader, self
+
+    @override
+    def on_forward(self, module: Module, args: tuple, kwargs: dict[str, Any]) -> None:
+        if not torch.compiler.is_compiling() and (slowness := self.slowness()) and not slowness.open_batches:
+            shapes = {**_shapes(args, "args"), **_shapes(kwargs, "kwargs")}
+            slowness.begin_step(_LOOP, (id(module), module.training, torch.is_grad_enabled()), shapes)
