@@ -30,7 +30,6 @@ edits:
   fabric/strategies/launchers/xla.py: [_XLALauncher.__doc__, _XLALauncher.launch]
   fabric/strategies/xla__supervised.py:
     - XLAStrategy.setup_module_and_optimizers
-    - XLAStrategy._optimizer_steps
     - XLAStrategy.optimizer_step
   pytorch/strategies/launchers/xla__supervised.py: [_XLALauncher.__doc__, _XLALauncher._lost_state, _XLALauncher.launch]
   pytorch/strategies/xla__supervised.py:

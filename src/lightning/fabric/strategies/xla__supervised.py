@@ -1,4 +1,3 @@
-import signal
 from typing import TYPE_CHECKING, Any, Optional
 
 from torch.nn import Module
@@ -6,7 +5,7 @@ from torch.optim import Optimizer
 from typing_extensions import override
 
 from lightning.fabric.strategies import xla as upstream
-from lightning.fabric.strategies.launchers.supervised.stopping import _ranks_stop_here
+from lightning.fabric.strategies.launchers.supervised.stopping import _exit_if_asked
 from lightning.fabric.utilities.types import Optimizable
 from lightning.fabric.utilities.xla.two_ranks.siblings import _refuse_optimizers_of_sibling
 from lightning_tpu.graft import Amend
@@ -16,8 +15,6 @@ if TYPE_CHECKING:
 
 
 class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
-    _optimizer_steps = 0
-
     @override
     def setup_module_and_optimizers(
         self, module: Module, optimizers: list[Optimizer], scheduler: Optional["_LRScheduler"] = None
@@ -28,7 +25,5 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     @override
     def optimizer_step(self, optimizer: Optimizable, **kwargs: Any) -> Any:
         result = super().optimizer_step(optimizer, **kwargs)
-        self._optimizer_steps += 1
-        if _ranks_stop_here(self._optimizer_steps, position=self._optimizer_steps, batches=self._optimizer_steps):
-            raise SystemExit(128 + signal.SIGTERM)  # on every rank, so a `finally` block can save a checkpoint
+        _exit_if_asked()
         return result

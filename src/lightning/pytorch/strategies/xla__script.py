@@ -1,6 +1,6 @@
 from typing_extensions import override
 
-from lightning.fabric.strategies.launchers.xla_script import _is_script_rank
+from lightning.fabric.strategies.launchers.supervised.rerun import _is_script_rank
 from lightning.pytorch.strategies import xla as upstream
 from lightning_tpu.graft import Amend, original
 

@@ -8,9 +8,9 @@ from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.types import _PATH
 from lightning.fabric.utilities.xla.two_ranks.siblings import _own_optimizers
 from lightning.pytorch.strategies import xla as upstream
+from lightning.pytorch.strategies.launchers.supervised.launching import _has_state_to_save
 from lightning.pytorch.strategies.launchers.supervised.stopping import _trainer_stops_here
 from lightning.pytorch.strategies.strategy import TBroadcast
-from lightning.pytorch.utilities.rank_zero import rank_zero_warn
 from lightning_tpu.graft import Amend, original
 
 
@@ -20,12 +20,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         self, checkpoint: dict[str, Any], filepath: _PATH, storage_options: Optional[Any] = None
     ) -> None:
         if not self._launched:  # the main process must not start the XLA runtime, or no later stage can
-            if getattr(self._launcher, "_lost_state", False):
-                rank_zero_warn(
-                    f"No checkpoint was saved to {str(filepath)!r}: the XLA workers failed, and sent back no trained"
-                    " state. Resume from the last checkpoint that they saved."
-                )
-            else:
+            if _has_state_to_save(self._launcher, "XLA", filepath):
                 self.checkpoint_io.save_checkpoint(checkpoint, filepath, storage_options=storage_options)
             return
 

@@ -1,11 +1,9 @@
 from typing import Any, Callable
 
-from torch.nn import Module
-from torch.optim import Optimizer
 from typing_extensions import override
 
 from lightning.fabric.strategies.launchers import xla as upstream
-from lightning.fabric.strategies.launchers.supervised.job import _Job
+from lightning.fabric.strategies.launchers.supervised.fabric_job import _fabric_job
 from lightning.fabric.strategies.launchers.supervised.supervisor import _Supervisor
 from lightning.fabric.utilities.xla.backend import _XLABackend
 from lightning_tpu.graft import Amend
@@ -21,18 +19,11 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
 
     @override
     def launch(self, function: Callable, *args: Any, **kwargs: Any) -> Any:
-        from lightning.fabric import Fabric
         from lightning.fabric.strategies import XLAFSDPStrategy
 
         if self._strategy.num_processes == 1:
             return function(*args, **kwargs)
 
-        arguments = [*args, *kwargs.values()]
-        caller = getattr(getattr(function, "func", None), "__self__", None)
-        fabrics = [caller] if isinstance(caller, Fabric) else []
-        stateful = [callback for fabric in fabrics for callback in fabric._callbacks]
-        if not isinstance(self._strategy, XLAFSDPStrategy):  # where a rank holds only a shard
-            stateful += [argument for argument in arguments if isinstance(argument, (Module, Optimizer))]
-        loggers = [logger for fabric in fabrics for logger in fabric.loggers]
-        job = _Job(function, args, kwargs, stateful, [self._strategy, *fabrics], loggers)
+        is_sharded = isinstance(self._strategy, XLAFSDPStrategy)
+        job = _fabric_job(function, args, kwargs, self._strategy, is_sharded)
         return _Supervisor(job, _XLABackend(self._strategy.num_processes)).run()

@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Any, Callable, Union
 from typing_extensions import override
 
 from lightning.fabric.strategies.launchers import xla as upstream
-from lightning.fabric.strategies.launchers.xla_script import _become_script_rank, _is_script_rank, _start_script_ranks
+from lightning.fabric.strategies.launchers.supervised.rerun import _is_script_rank
+from lightning.fabric.strategies.launchers.xla_script import _become_script_rank, _start_script_ranks
 from lightning_tpu.graft import Amend, original
 
 if TYPE_CHECKING:

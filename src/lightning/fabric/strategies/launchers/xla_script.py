@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from lightning.fabric.strategies.launchers.supervised.rerun import _can_rerun, _is_rerun, _rerun_script
+from lightning.fabric.strategies.launchers.supervised.rerun import _can_rerun, _is_script_rank, _rerun_script
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 from lightning.fabric.utilities.xla.backend import _refuse_running_runtime
@@ -15,12 +15,6 @@ from lightning.fabric.utilities.xla.device import _is_replicated, _seed_xla_devi
 from lightning.fabric.utilities.xla.start_up import _drop_presets, _start_runtime
 
 _TWO_RANKS = "a process of a TPU v2 or v3 runs two ranks, and a script can be only one"
-
-
-def _is_script_rank() -> bool:
-    """A ``torchrun`` with one process for each host leaves the launch to Lightning."""
-    is_started = _is_rerun() or "TORCHELASTIC_RUN_ID" in os.environ
-    return is_started and _context.launch is None and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1
 
 
 def _has_two_ranks_per_process() -> bool:

@@ -3,7 +3,8 @@ from typing import Any, Callable, Optional
 from typing_extensions import override
 
 import lightning.pytorch as pl
-from lightning.fabric.strategies.launchers.xla_script import _become_script_rank, _is_script_rank
+from lightning.fabric.strategies.launchers.supervised.rerun import _is_script_rank
+from lightning.fabric.strategies.launchers.xla_script import _become_script_rank
 from lightning.pytorch.strategies.launchers import xla as upstream
 from lightning_tpu.graft import Amend, original
 

@@ -1,5 +1,6 @@
 """How the ranks agree on the step at which a signal stops them."""
 
+import signal
 import time
 from typing import Optional
 
@@ -24,6 +25,15 @@ def _ranks_stop_here(step: int, position: int, batches: Optional[int]) -> bool:
         return False
     progress.step = step
     return _hosts_stop_here(position, batches) if _spans_hosts() else _host_stops_here(position)
+
+
+def _exit_if_asked() -> None:
+    """For Fabric, after an optimizer step. It exits on every rank, so a ``finally`` block can save a checkpoint."""
+    if _context.progress is None:
+        return
+    step = _context.progress.step + 1
+    if _ranks_stop_here(step, position=step, batches=step):
+        raise SystemExit(128 + signal.SIGTERM)
 
 
 def _host_stops_here(position: int) -> bool:
