@@ -64,6 +64,7 @@ class Fix:
     docs: dict[str, str] = field(default_factory=dict)
     removes: dict[str, list[str]] = field(default_factory=dict)
     replaces_tests: list[str] = field(default_factory=list)
+    strategies: dict[str, str] = field(default_factory=dict)
 
     @property
     def released_name(self) -> str:

@@ -86,7 +86,18 @@ def _apply(spelling: Spelling, used: tuple[str, ...], held: tuple[str, ...]) -> 
             owner, _, name = member.name.rpartition(".")
             if owner and member.package in held:  # a module's function stays for those who import it
                 delattr(getattr(module_of(member), owner), name)
+    for fix in all_fixes():
+        for member in (Member(*item) for item in fix.strategies.items()):
+            if member.package in held and result[fix.name].state == "on":
+                _offer(module_of(member), member.name)
     return result
+
+
+def _offer(module: ModuleType, name: str) -> None:
+    """Does for a new strategy what its package does for those that it imports."""
+    package, strategy = vars(sys.modules[module.__name__.rpartition(".")[0]]), getattr(module, name)
+    package[name] = strategy
+    strategy.register_strategies(package["StrategyRegistry" if "StrategyRegistry" in package else "STRATEGY_REGISTRY"])
 
 
 def _graft(member: Member, edit: ModuleType, upstream: ModuleType) -> None:

@@ -94,8 +94,7 @@ class _Lightning:
         return [member for member in members if member.package in self._folders]
 
     def theirs(self, member: Member) -> list[ast.stmt]:
-        path = self._folders[member.package] / member.path.partition("/")[2]
-        return fingerprint.definitions(self._parse(path), member.name)
+        return fingerprint.definitions(self._parse(self._file(member)), member.name)
 
     def has(self, member: Member) -> bool:
         return bool(self._known(member) if member.path in self._stock_files else self.theirs(member))
@@ -105,6 +104,8 @@ class _Lightning:
 
     def has_merged(self, fix: Fix) -> bool:
         """Ask from the last fix to the first, since a later one may have removed an earlier one's members."""
+        if added := self.within([Member(*item) for item in fix.strategies.items()]):
+            return all(self._file(member).is_file() for member in added)
         members = [member for member in self.within(fix.members) if not member.is_docstring]
         removed = self.within(fix.removed_members)
         # An export drops a new function of a module once no layer calls it any more
@@ -158,6 +159,9 @@ class _Lightning:
     def _adds_no_code(self, fix: Fix, member: Member) -> bool:
         """True of a layer that changes only types or a docstring."""
         return bool(self._peeled(member)) and all(fix.name in part.held for part in self._peeled(member))
+
+    def _file(self, member: Member) -> Path:
+        return self._folders[member.package] / member.path.partition("/")[2]
 
     def _known(self, member: Member) -> list[str]:
         return fingerprint.known_fingerprints().get(str(member), [])

@@ -93,7 +93,7 @@ class Clone:
 
     def _sort_and_format(self, path: str, text: str) -> str:
         # The new modules are not on disk yet, where ruff would look to tell Lightning's imports from others
-        known = 'lint.isort.known-first-party=["lightning", "tests_fabric", "tests_pytorch"]'
+        known = f'lint.isort.known-first-party=["lightning", "{path.split("/")[1]}"]'
         options = ["--no-cache", "--quiet", "--line-length=120", "--config", known, "--stdin-filename", path, "-"]
         text = self._run([RUFF, "check", "--select=I,F401", "--fix-only", *options], text)
         if _EMPTY_TYPE_IMPORTS.search(text):

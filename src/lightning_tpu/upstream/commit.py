@@ -40,6 +40,7 @@ class CommitWriter:
 
     def write(self, fix: Fix, status: Status) -> None:
         self._write_edits(status)
+        self._offer_strategies(fix)
         self._write_tests(fix)
         self._write_new_modules()
         for package, lines in fix.changelog.items():
@@ -70,6 +71,12 @@ class CommitWriter:
             texts[path] = merge.finish()
         for path, text in texts.items():
             self._clone.write(path, text)
+
+    def _offer_strategies(self, fix: Fix) -> None:
+        """A package of strategies registers those that it imports. ruff sorts the line into its place."""
+        for source, name in fix.strategies.items():
+            path, line = _package_file(source), f"{_import_line(source, name)}  # noqa: F401\n"
+            self._clone.write(path, re.sub(r"(?m)^(?=from lightning)", line, self._clone.read(path) or "", count=1))
 
     def _is_our_helper(self, path: str, name: str) -> bool:
         """Whether an earlier layer has added this private name to the file, and no other file imports it."""
@@ -117,6 +124,9 @@ class CommitWriter:
     def _write_new_modules(self) -> None:
         """Each holds just what the clone now uses of it, so it may also shrink or go."""
         users = [self._clone.read(path) or "" for path in (*set(self._sources.values()), *self._test_files)]
+        for source, name in (item for fix in all_fixes() for item in fix.strategies.items()):
+            if (line := _import_line(source, name)) in (self._clone.read(_package_file(source)) or ""):
+                users.append(f"{line}\n{name}")
         needed = shake({_module(path): source for path, source in self._new_modules.items()}, users)
         for path in self._new_modules:
             text = self._licence + needed[_module(path)] if _module(path) in needed else None
@@ -145,6 +155,14 @@ class CommitWriter:
 
 def _module(path: str) -> str:
     return path.partition("/")[2].removesuffix(".py").replace("/", ".")
+
+
+def _import_line(source: str, name: str) -> str:
+    return f"from {_module(SOURCE + source)} import {name}"
+
+
+def _package_file(source: str) -> str:
+    return f"{SOURCE}{PurePosixPath(source).parent}/__init__.py"
 
 
 def _our_file(path: str) -> Path:
