@@ -1,34 +1,17 @@
 from lightning.pytorch import Callback
+from tests_fabric.helpers.counts import count, record_all_reduces
 from tests_pytorch.helpers.xla import note, notes
 
 
-def count(name):
-    """How often torch_xla has done something in this process."""
-    import torch_xla.core.xla_model as xm
-    import torch_xla.debug.metrics as counters
-
-    xm.wait_device_ops()
-    return (counters.metric_data(name) or [0])[0]
-
-
 class StepCounts(Callback):
-    """Notes what each training step takes, without ending its graph. It needs one rank to a process."""
+    """Notes what each training step takes, without ending its graph."""
 
     def on_train_start(self, trainer, pl_module):
-        import torch_xla.core.xla_model as xm
-
-        self.series, self.all_reduces = [], 0
-        all_reduce = xm.all_reduce
-
-        def record(*args, **kwargs):
-            self.all_reduces += 1
-            return all_reduce(*args, **kwargs)
-
-        xm.all_reduce = record
+        self.series, self.all_reduces = [], record_all_reduces()
 
     def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
         names = {"graphs": "ExecuteTime", "reads": "TransferFromDeviceTime", "compilations": "CompileTime"}
-        self.series.append({"all-reduces": self.all_reduces, **{key: count(name) for key, name in names.items()}})
+        self.series.append({key: count(name) for key, name in names.items()} | {"all-reduces": len(self.all_reduces)})
         note(trainer.default_root_dir, "counts", self.series)
 
 

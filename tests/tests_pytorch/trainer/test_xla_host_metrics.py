@@ -2,7 +2,7 @@ import pytest
 import torch
 from torchmetrics import AUROC, AveragePrecision, F1Score, MetricCollection
 
-from tests_pytorch.helpers.counts import count
+from tests_fabric.helpers.counts import count
 from tests_pytorch.helpers.xla import Regression, cpu_batches, cpu_trainer, note, notes, tpu_batches, tpu_trainer
 
 

@@ -15,7 +15,7 @@ COLUMNS = 640
 def _assert_one_pending_gradient():
     import torch_xla
 
-    pending = torch_xla._XLAC._xla_tensors_report(2, "")  # those that take several operations
+    pending = torch_xla._XLAC._xla_tensors_report(2, str(torch_xla.device()))  # those that take several operations
     found = re.findall(rf"Tensor: id=\d+, shape=f32\[({ROWS},{COLUMNS}|{COLUMNS},{ROWS})\]", pending)
     assert len(found) == 1, f"the graph returns {len(found)} tensors of the gradient's size"
 
