@@ -241,3 +241,22 @@ def test_bad_input(words, message):
 def test_names_of_slices(name, mesh, ranks, local_ranks):
     target = Target.parse(name)
     assert (target.mesh, target.world_size, target.local_size) == (mesh, ranks, local_ranks)
+
+
+SHARDED = """
+class Large(Model):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Sequential(torch.nn.Linear(4, 4096), *(torch.nn.Linear(4096, 4096) for _ in range(5)))
+
+make_trainer(strategy="xla_spmd", enable_checkpointing=False).fit(Large(), rows())
+"""
+
+
+def test_a_sharded_model_counts_with_its_share_of_each_chip(without_libtpu):
+    _, report = check("v5e-8", MODEL + SHARDED, steps=4, **without_libtpu)
+    (stage,) = report["stages"]
+    weights = 5 * 4096**2 * 4
+    # With the gradients and two moments
+    assert stage["memory_bytes"] == pytest.approx(4 * weights / 8, rel=0.05)
+    assert (stage["step"]["graphs"], stage["recompiling"]) == (1, None)

@@ -30,7 +30,7 @@ def line_of_refusal(graph: Graph, file: Path, compiler: Compiler) -> str:
         if time.monotonic() > deadline:
             raise TimeoutError
         part.write_bytes(_beginning(data, last))
-        result = compiler.compile(part, graph.replicas)
+        result = compiler.compile(part, graph.replicas, graph.partitions)
         return bool(result.message) and not result.is_out_of_memory
 
     try:

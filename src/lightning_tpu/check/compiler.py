@@ -12,8 +12,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lightning_tpu.check.processes import end_with_parent
 from lightning_tpu.check.targets import Target
+from lightning_tpu.processes import end_with_parent
 
 _PATIENCE = 10  # seconds that the compiler may sleep
 _UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
@@ -56,13 +56,13 @@ class Compiler:
         self._target, self._log = target, folder / "compiler.log"
         self._process: subprocess.Popen | None = None
 
-    def compile(self, graph: Path, replicas: int) -> Result:
+    def compile(self, graph: Path, replicas: int, partitions: int = 1) -> Result:
         if self._process is None:
             self._start()
         assert self._process is not None
         os.truncate(self._log, 0)
         start = time.perf_counter()
-        print(json.dumps([str(graph), replicas]), file=self._process.stdin, flush=True)
+        print(json.dumps([str(graph), replicas, partitions]), file=self._process.stdin, flush=True)
         answer = self._receive()
         if answer is None:
             return Result(time.perf_counter() - start, message=f"The compiler aborted: {self._last_words()}")

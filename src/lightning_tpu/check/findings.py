@@ -14,19 +14,23 @@ _WARM_UP = 2  # steps. The second has the optimizer's state as a further input.
 
 def compile_graphs(recording: Recording, compiler: Compiler | None, say: Callable[[str], None]) -> list[dict[str, Any]]:
     """Describes each of the recording's graphs. One that comes up in several launches is compiled once."""
-    distinct = {(graph.digest, graph.replicas): graph for graph in reversed(recording.graphs)}
-    outcomes: dict[tuple[str, int], tuple[Result | None, str]] = dict.fromkeys(distinct, (None, ""))
+    distinct = {_key(graph): graph for graph in reversed(recording.graphs)}
+    outcomes: dict[tuple, tuple[Result | None, str]] = dict.fromkeys(distinct, (None, ""))
     if compiler is not None:
         for number, (key, graph) in enumerate(reversed(distinct.items()), 1):
             say(f"Compiling graph {number} of {len(distinct)}")
             file = recording.records.graph_file(graph.digest)
-            result, line = compiler.compile(file, graph.replicas), ""
+            result, line = compiler.compile(file, graph.replicas, graph.partitions), ""
             if result.message and not result.is_out_of_memory:
                 say(f"Graph {number} is refused. Looking for its line")
                 line = blame.line_of_refusal(graph, file, compiler)
             outcomes[key] = result, line
     memory = recording.records.target.memory
-    return [_describe(graph, *outcomes[graph.digest, graph.replicas], memory) for graph in recording.graphs]
+    return [_describe(graph, *outcomes[_key(graph)], memory) for graph in recording.graphs]
+
+
+def _key(graph: Graph) -> tuple:
+    return graph.digest, graph.replicas, graph.partitions
 
 
 def _describe(graph: Graph, result: Result | None, line: str, available: int) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The fields of XLA's protobuf messages that the check uses. protobuf carries all others along unread."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -18,6 +19,10 @@ _SCHEMA = {
     },
     "Metadata": {"op_type": (1, "string"), "stack_frame_id": (15, "int32")},
     "Range": {"start": (1, "int64"), "limit": (2, "int64"), "stride": (3, "int64")},
+    "Sharding": {
+        "tile_assignment_dimensions": (3, "*int64"),
+        "tuple_shardings": (5, "*Sharding"),
+    },
     "Instruction": {
         "name": (1, "string"),
         "opcode": (2, "string"),
@@ -30,6 +35,7 @@ _SCHEMA = {
         "id": (35, "int64"),
         "operand_ids": (36, "*int64"),
         "called_computation_ids": (38, "*int64"),
+        "sharding": (40, "Sharding"),
         "custom_call_has_side_effect": (65, "bool"),
         "custom_call_api_version": (77, "int32"),
     },
@@ -67,7 +73,9 @@ _SCHEMA = {
         "device_ordinal": (1, "int64"),
         "num_replicas": (4, "int64"),
         "num_partitions": (5, "int64"),
+        "use_spmd_partitioning": (6, "bool"),
         "device_assignment": (9, "Assignment"),
+        "allow_spmd_sharding_propagation_to_output": (12, "*bool"),
     },
     "CompileOptions": {"executable_build_options": (3, "BuildOptions")},
 }
@@ -101,21 +109,37 @@ def entry(module: Any) -> Any:
     return next(computation for computation in module.computations if computation.id == module.entry_computation_id)
 
 
-def size(shape: Any) -> int:
-    """In bytes, without the padding that a TPU adds."""
+def size(shape: Any, sharding: Any = None) -> int:
+    """In bytes, without the padding that a TPU adds. With a sharding, those of one device."""
     if shape.element_type == TUPLE:
-        return sum(map(size, shape.tuple_shapes))
-    return math.prod(shape.dimensions) * _ITEM_SIZES.get(shape.element_type, 1)
+        return sum(map(size, shape.tuple_shapes, _of_elements(sharding)))
+    cuts = itertools.chain(sharding.tile_assignment_dimensions if sharding else (), itertools.repeat(1))
+    sides = (math.ceil(side / parts) for side, parts in zip(shape.dimensions, cuts, strict=False))
+    return math.prod(sides) * _ITEM_SIZES.get(shape.element_type, 1)
 
 
-def least_memory(module: Any) -> int:
-    """What the graph's inputs and outputs take, if every input that it may overwrite is reused."""
-    inputs = {each.parameter_number: each.shape for each in entry(module).instructions if each.opcode == "parameter"}
-    donated = 0
-    for donor in module.buffer_donor.entries:
-        shape, path = inputs[donor.parameter_number], donor.parameter_shape_index
-        donated += size(shape.tuple_shapes[path[0]] if path else shape)
-    return sum(map(size, inputs.values())) + max(0, size(module.host_program_shape.result) - donated)
+def _of_elements(sharding: Any) -> Iterator[Any]:
+    return itertools.chain(sharding.tuple_shardings if sharding else (), itertools.repeat(None))
+
+
+def least_memory(module: Any, partitions: int = 1) -> int:
+    """What the graph's inputs and outputs take on a device, if every input that it may overwrite is reused."""
+    by_id = {each.id: each for each in entry(module).instructions}
+
+    def sizes(each: Any) -> list[int]:
+        sharding = each.sharding if partitions > 1 else None
+        if each.shape.element_type == TUPLE:
+            return list(map(size, each.shape.tuple_shapes, _of_elements(sharding)))
+        return [size(each.shape, sharding)]
+
+    inputs = {each.parameter_number: sizes(each) for each in by_id.values() if each.opcode == "parameter"}
+    donors = module.buffer_donor.entries
+    donated = sum(inputs[each.parameter_number][next(iter(each.parameter_shape_index), 0)] for each in donors)
+    root = by_id[entry(module).root_id]
+    results = [by_id[number] for number in root.operand_ids] if root.opcode == "tuple" else [root]
+    # The compiler may split a result that has no sharding
+    outputs = sum(sum(sizes(each)) // (1 if each.HasField("sharding") else partitions) for each in results)
+    return sum(map(sum, inputs.values())) + max(0, outputs - donated)
 
 
 def stack(module: Any, frame_id: int) -> Iterator[tuple[str, int, str]]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lightning_tpu import EMULATE_VARIABLE
-from lightning_tpu.check.processes import end_with_parent
 from lightning_tpu.check.records import Graph, Notice, Records, Stage, Step
 from lightning_tpu.emulator.environment import Settings, offline_variables
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import end_session
+from lightning_tpu.processes import end_with_parent
 
 _POLL_INTERVAL = 0.1  # seconds
 _TRACKERS_OFFLINE = {"WANDB_MODE": "offline", "COMET_START_ONLINE": "0", "NEPTUNE_MODE": "debug"}

@@ -26,7 +26,8 @@ class Graph:
         step: How many steps that stage had finished.
         digest: The same for graphs that differ only in the lines that have traced them.
         replicas: How many devices run it together.
-        least_memory: The bytes of its inputs and outputs.
+        partitions: Over how many devices it is sharded.
+        least_memory: The bytes of its inputs and outputs on a device.
         line: The user's line that has started it, if any.
         lines: The user's line for each stack frame of the graph that has one.
 
@@ -36,6 +37,7 @@ class Graph:
     step: int
     digest: str
     replicas: int
+    partitions: int
     least_memory: int
     line: str
     lines: dict[str, str]

@@ -1,7 +1,7 @@
 """The process that loads libtpu, and compiles through the PJRT C API for a TPU that need not be there.
 
 Its arguments are the library and a TPU's name. It says ``{}`` once it is ready, and then answers each line
-``[file, replicas]`` on its input with a line of JSON.
+``[file, replicas, partitions]`` on its input with a line of JSON.
 """
 
 import ctypes
@@ -47,12 +47,15 @@ class _Library:
         name = f"{target.generation}:{target.mesh if target.chips > 1 else '2x2'}".encode()  # it knows whole hosts
         self._topology = self._call(_CREATE_TOPOLOGY, *_span(name), 0, 0, 0)[-1]
 
-    def compile(self, graph: bytes, replicas: int) -> int:
+    def compile(self, graph: bytes, replicas: int, partitions: int) -> int:
         """Returns the bytes that it needs on each device."""
         # Without an assignment, a collective aborts the process
-        devices = [{"replica_device_ids": range(replicas)}]
-        assignment = {"replica_count": replicas, "computation_count": 1, "computation_devices": devices}
-        build = {"device_ordinal": -1, "num_replicas": replicas, "num_partitions": 1, "device_assignment": assignment}
+        devices = [{"replica_device_ids": range(part * replicas, (part + 1) * replicas)} for part in range(partitions)]
+        assignment = {"replica_count": replicas, "computation_count": partitions, "computation_devices": devices}
+        build: dict[str, Any] = {"device_ordinal": -1, "num_replicas": replicas, "num_partitions": partitions}
+        build["device_assignment"] = assignment
+        if partitions > 1:  # without the second, all outputs would be replicated
+            build |= {"use_spmd_partitioning": True, "allow_spmd_sharding_propagation_to_output": [True]}
         options, form = hlo.CompileOptions(executable_build_options=build).SerializeToString(), b"hlo"
         program = _struct(*_span(graph), *_span(form))
         executable = self._call(_COMPILE, self._topology, ctypes.addressof(program), *_span(options), 0, 0)[-1]
@@ -108,10 +111,10 @@ def main(path: str, name: str) -> None:
     library = _Library(path, Target.parse(name))
     print("{}", file=answers)
     for line in sys.stdin:
-        file, replicas = json.loads(line)
+        file, *sizes = json.loads(line)
         start = time.perf_counter()
         try:
-            answer: dict[str, Any] = {"memory": library.compile(Path(file).read_bytes(), replicas)}
+            answer: dict[str, Any] = {"memory": library.compile(Path(file).read_bytes(), *sizes)}
         except _Refusal as refusal:
             answer = {"message": str(refusal)}
         print(json.dumps({**answer, "seconds": time.perf_counter() - start}), file=answers)

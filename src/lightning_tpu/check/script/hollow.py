@@ -13,6 +13,7 @@ from lightning_tpu.emulator import custom_call
 # A graph is run as it is up to these. The first two are bytes.
 _MOST_MEMORY, _MOST_TRAFFIC, _MOST_PRODUCTS = 2**30, 2**34, 5e10
 _SMALL = 2**20  # bytes
+_INT32 = 4  # XLA's number for the type
 
 
 def is_heavy(module: Any) -> bool:
@@ -28,8 +29,8 @@ def is_heavy(module: Any) -> bool:
     return hlo.least_memory(module) > _MOST_MEMORY or traffic > _MOST_TRAFFIC or products > _MOST_PRODUCTS
 
 
-def hollow_out(module: Any) -> None:
-    """Results that depend on nothing large, such as counters, are still computed."""
+def hollow_out(module: Any, is_sharded: bool) -> None:
+    """Results that depend on nothing large, such as counters, are still computed. Sharded zeros do take memory."""
     entry, builder = hlo.entry(module), hlo.Builder(module)
     by_id = {instruction.id: instruction for instruction in entry.instructions}
     costly: set[int] = set()
@@ -37,16 +38,29 @@ def hollow_out(module: Any) -> None:
         if hlo.size(instruction.shape) > _SMALL or not costly.isdisjoint(instruction.operand_ids):
             costly.add(instruction.id)
 
-    def zeros(shape: Any) -> Any:
+    def zeros(result: Any) -> Any:
+        shape = result.shape
+        if is_sharded:
+            return _sharded_zeros(builder, result)
         fields = {"custom_call_has_side_effect": True, "custom_call_api_version": custom_call.API_VERSION}
         return builder.add("custom-call", shape, [], custom_call_target=_clearing_call(hlo.size(shape)), **fields)
 
     root = by_id[entry.root_id]
-    results = [zeros(by_id[number].shape) if number in costly else by_id[number] for number in root.operand_ids]
+    results = [zeros(by_id[number]) if number in costly else by_id[number] for number in root.operand_ids]
     entry.root_id = builder.add("tuple", root.shape, results).id
     entry.instructions.extend(builder.made)
     hlo.set_instructions(entry, _still_needed(entry))
     module.ClearField("buffer_donor")  # a result would be copied into the input that it replaces
+
+
+def _sharded_zeros(builder: hlo.Builder, result: Any) -> Any:
+    """XLA can't partition a call of ours. These come from counting to one."""
+    one = hlo.Shape(element_type=_INT32, dimensions=[1], is_dynamic_dimension=[False], layout={"minor_to_major": [0]})
+    zero = builder.add("iota", one, [], dimensions=[0])
+    for opcode, kind in (("reshape", _INT32), ("convert", result.shape.element_type)):
+        zero = builder.add(opcode, hlo.Shape(element_type=kind, layout={}), [zero])
+    sharding = result.sharding if result.HasField("sharding") else None
+    return builder.add("broadcast", result.shape, [zero], sharding=sharding)
 
 
 def _still_needed(computation: Any) -> list[Any]:

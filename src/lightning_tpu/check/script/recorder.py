@@ -7,6 +7,7 @@ import traceback
 from typing import Any
 
 import torch_xla
+import torch_xla.runtime as xr
 
 from lightning_tpu.check import hlo
 from lightning_tpu.check.records import Graph, Notice
@@ -36,6 +37,7 @@ def _record(graph: bytes) -> bytes:
     if not (file := timeline.records.graph_file(digest)).exists():
         file.write_bytes(graph)
     is_replicated = torch_xla._XLAC._xla_get_replication_devices_count() > 0
+    partitions = timeline.records.target.local_size if xr.is_spmd() else 1
     frames = {instruction.metadata.stack_frame_id for instruction in hlo.entry(module).instructions}
     lines = {str(frame): first_user_line(hlo.stack(module, frame), timeline.callers) for frame in frames}
     stack = ((frame.f_code.co_filename, line, "") for frame, line in traceback.walk_stack(sys._getframe()))
@@ -45,7 +47,8 @@ def _record(graph: bytes) -> bytes:
             step=timeline.steps,
             digest=digest,
             replicas=timeline.records.target.world_size if is_replicated else 1,
-            least_memory=hlo.least_memory(module),
+            partitions=partitions,
+            least_memory=hlo.least_memory(module, partitions),
             line=describe(first_user_line(stack, timeline.callers)),
             lines={frame: describe(line) for frame, line in lines.items() if line},
         )
@@ -53,7 +56,7 @@ def _record(graph: bytes) -> bytes:
     remove_collectives(module)
     if is_heavy(module):
         _note_hollow_graphs()
-        hollow_out(module)
+        hollow_out(module, is_sharded=partitions > 1)
     return module.SerializeToString()
 
 

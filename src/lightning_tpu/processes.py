@@ -1,4 +1,4 @@
-"""What the script's process and the compiler's have in common."""
+"""Keeps a process from outliving the one that has started it."""
 
 import ctypes
 import signal
@@ -7,5 +7,5 @@ _PR_SET_PDEATHSIG = 1
 
 
 def end_with_parent() -> None:
-    """For ``preexec_fn``, so that killing the check leaves nothing running."""
+    """Call it in the child, as ``preexec_fn`` or after a fork."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
