@@ -8,13 +8,10 @@ import pytest
 import torch
 
 from tests_pytorch.helpers.xla import read_rows, world_size
-from tests_tooling.commands import ROOT, run
+from tests_tooling.commands import ROOT
+from tests_tooling.downloads import download
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-DOWNLOAD = f"""
-from huggingface_hub import snapshot_download
-snapshot_download({ENCODER!r}, allow_patterns=["config.json", "model.safetensors", "*token*", "vocab.txt"])
-"""
 
 
 @pytest.fixture(scope="module")
@@ -27,13 +24,7 @@ def example():
 
 @pytest.fixture(scope="module")
 def _downloaded():
-    """The tests themselves never reach the hub."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if not all(
-        try_to_load_from_cache(ENCODER, name) for name in ("config.json", "model.safetensors", "tokenizer.json")
-    ):
-        run(sys.executable, "-c", DOWNLOAD, HF_HUB_OFFLINE="0")
+    download(ENCODER)
 
 
 @pytest.mark.tpu("2x1")
