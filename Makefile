@@ -1,5 +1,16 @@
 PYTHON ?= python3
+BACKEND ?= xla
+ifeq ($(BACKEND),xla)
 VENV ?= .venv
+PROJECT := .
+DEMO_TPU := v3-8
+else ifeq ($(BACKEND),torchtpu)
+VENV ?= .venv-torchtpu
+PROJECT := ./torchtpu
+DEMO_TPU := v4-8
+else
+$(error BACKEND is xla or torchtpu, not "$(BACKEND)")
+endif
 BRANCH ?= tpu-fixes
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
@@ -7,7 +18,8 @@ export PATH := $(BIN):$(PATH)
 # Google's TPU chips on the PCI bus. Looking needs no installed package and no network.
 CHIPS := $(shell grep -lsE '^PCI_ID=1AE0:00(27|56|5E|62|63|6F|76)$$' /sys/bus/pci/devices/*/uevent)
 comma := ,
-TPU_EXTRA := $(if $(CHIPS),$(comma)tpu)
+ON_XLA := $(filter xla,$(BACKEND))
+TPU_EXTRA := $(if $(ON_XLA),$(if $(CHIPS),$(comma)tpu))
 # Without these, torch_xla asks the cloud's metadata server which TPU this is
 OFFLINE := PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v3-8
 TIME_LIMIT ?= 3600
@@ -17,7 +29,7 @@ SELECTION := $(addprefix --fix ,$(FIX)) $(addprefix --issue ,$(subst $(hash),,$(
 
 .PHONY: test lint test-tpu test-stock test-libraries test-compile demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
 
-test: lint
+test: $(if $(ON_XLA),lint) $(VENV)/dev.installed
 	$(OFFLINE) $(PYTEST)
 
 lint: $(VENV)/dev.installed
@@ -55,8 +67,8 @@ $(VENV)/libtpu/installed: pyproject.toml | $(BIN)/python
 	touch $@
 
 demo: $(VENV)/demo.installed
-	@echo "Running on $(if $(CHIPS),this machine's TPU,an emulated v3-8: this machine has no TPU)."
-	timeout 1800 $(if $(CHIPS),,$(BIN)/lightning-tpu emulate v3-8 --) $(BIN)/python examples/digits.py
+	@echo "Running on $(if $(CHIPS),this machine's TPU,an emulated $(DEMO_TPU): this machine has no TPU)."
+	timeout 1800 $(if $(CHIPS),,$(BIN)/lightning-tpu emulate $(DEMO_TPU) --) $(BIN)/python examples/digits.py
 
 chaos: $(VENV)/dev.installed
 	cd tests && $(OFFLINE) timeout 3600 $(BIN)/python -m tests_tooling.chaos $(ARGS)
@@ -77,12 +89,17 @@ require-clone:
 	$(if $(LIGHTNING),,$(error Name your clone of Lightning: make $(MAKECMDGOALS) LIGHTNING=path/to/pytorch-lightning))
 
 require-tpu:
-	$(if $(CHIPS)$(EMULATE),,$(error This machine has no TPU. To emulate one, run `make test-tpu EMULATE=v3-8`))
+	$(if $(CHIPS)$(EMULATE),,$(error This machine has no TPU. To emulate one, run `make test-tpu EMULATE=$(DEMO_TPU)`))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # `dev` holds `demo` and `upstream`. PIN can add requirements, such as PIN='torch==2.8.* torch-xla==2.8.*'.
-$(VENV)/%.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*$(TPU_EXTRA)]' $(foreach pin,$(PIN),'$(pin)')
+$(VENV)/%.installed: $(PROJECT)/pyproject.toml | $(BIN)/python
+ifeq ($(ON_XLA)$(CHIPS),)
+	$(BIN)/python -m pip install --quiet --requirement torchtpu/without-libtpu.txt $(foreach pin,$(PIN),'$(pin)')
+	$(BIN)/python -m pip install --quiet --no-deps --editable $(PROJECT) "$$(grep -o 'torch-tpu>[^"]*' $<)"
+else
+	$(BIN)/python -m pip install --quiet --editable '$(PROJECT)[$*$(TPU_EXTRA)]' $(foreach pin,$(PIN),'$(pin)')
+endif
 	touch $@ $(if $(filter dev,$*),$(VENV)/demo.installed $(VENV)/upstream.installed)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import yaml
 
+from lightning_tpu.backend import XLA
+
 EDITS = Path(__file__).parent / "edits"
 FIXES = Path(__file__).parent / "fixes"
 
@@ -55,6 +57,7 @@ class Fix:
     edits: dict[str, list[str]]
     tests: list[str]
     fork_only: bool = False
+    backend: str = XLA
     part_of: str = ""
     loses: str = ""
     behaviour: list[str] = field(default_factory=list)

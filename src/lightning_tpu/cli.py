@@ -5,6 +5,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
+from lightning_tpu.backend import XLA, installed_backend
 from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator import command as emulator
 from lightning_tpu.emulator.topology import Topology
@@ -86,6 +87,8 @@ def _check(options: argparse.Namespace) -> int:
     from lightning_tpu.check.command import check
     from lightning_tpu.check.targets import Target
 
+    if installed_backend() != XLA:
+        raise ValueError("`check` compiles the graphs of torch_xla. Run it in an environment with that backend.")
     target = Target.parse(options.topology)
     if not options.command:
         raise ValueError(f"No command to run. Try `lightning-tpu check {target.name} -- python train.py`.")

@@ -11,7 +11,7 @@ from lightning_tpu.emulator.environment import Settings, offline_variables
 from lightning_tpu.graft.apply import describe_skipped, statuses
 from lightning_tpu.table import print_table
 
-_PACKAGES = ("lightning-tpu", "lightning", "pytorch-lightning", "torch", "torch-xla", "libtpu")
+_PACKAGES = ("lightning-tpu", "lightning", "pytorch-lightning", "torch", "torch-xla", "torch-tpu", "libtpu")
 _ALL_IN_BFLOAT16 = "turns every float32 tensor into bfloat16, logged values too. Use `precision='bf16-true'`"
 _TROUBLESOME_VARIABLES = {
     "XLA_USE_BF16": _ALL_IN_BFLOAT16,
@@ -32,14 +32,20 @@ def doctor(check: bool) -> int:
     problems = []
     torch_release, xla_release = (".".join(versions[name].split(".")[:2]) for name in ("torch", "torch-xla"))
     chips = 0
-    if versions["torch-xla"] == "not installed":
-        problems.append("torch-xla is not installed. It has wheels for Linux x86-64 only.")
+    has_xla, has_torchtpu = (versions[name] != "not installed" for name in ("torch-xla", "torch-tpu"))
+    if has_xla and has_torchtpu:
+        problems.append("torch-xla and torch-tpu can't share an environment. Uninstall one.")
+    elif has_torchtpu:
+        chips = importlib.import_module("torch_tpu._internal.utils.hardware").get_tpu_device_count()
+        print(f"TPU chips: {chips}{_emulation()}")
+    elif not has_xla:
+        problems.append("Neither torch-xla nor torch-tpu is installed. They have wheels for Linux x86-64 only.")
     elif torch_release != xla_release:
         problems.append(f"torch and torch-xla don't match. Run `pip install 'torch=={xla_release}.*'`.")
     else:
         chips = importlib.import_module("torch_xla._internal.tpu").num_available_chips()
         print(f"torch and torch-xla match.\nTPU chips: {chips}{_emulation()}")
-    if chips and not _emulation():
+    if has_xla and chips and not _emulation():
         if versions["libtpu"] == "not installed" and "TPU_LIBRARY_PATH" not in os.environ:
             problems.append("The TPU runtime is not installed. Install lightning-tpu with the extra `[tpu]`.")
         if os.environ.get("PJRT_DEVICE", "TPU") != "TPU":
@@ -66,7 +72,8 @@ def doctor(check: bool) -> int:
             )
 
     if check and not chips:
-        problems.append("There is no TPU to check. Try `lightning-tpu emulate v3-8 -- lightning-tpu doctor --check`.")
+        emulate = f"lightning-tpu emulate {'v4-8' if has_torchtpu else 'v3-8'}"
+        problems.append(f"There is no TPU to check. Try `{emulate} -- lightning-tpu doctor --check`.")
     elif check:
         from lightning_tpu.self_test import run_checks
 

@@ -15,7 +15,6 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.accelerators import XLAAccelerator
 from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning_tpu.isolation import run_in_fork
@@ -67,7 +66,7 @@ def _launch() -> str | None:
     model, logger, checkpoint = _Line(), CSVLogger("."), ModelCheckpoint(monitor="val_loss")
     vars(logger)["lock"] = threading.Lock()
     trainer = _trainer(logger=logger, callbacks=[checkpoint], precision="bf16-mixed", max_steps=4, max_epochs=-1)
-    trainer.fit(model, _rows(4 * XLAAccelerator.auto_device_count()), _rows(32))
+    trainer.fit(model, _rows(4 * trainer.world_size), _rows(32))
     if not os.path.exists(checkpoint.best_model_path):
         return f"There is no checkpoint at {checkpoint.best_model_path!r}."
     return None if abs(model.slope.item() - 15 / 16) < 0.01 else f"The weight is {model.slope.item()}, not 15/16."

@@ -45,7 +45,7 @@ def apply_fixes(distribution: str) -> None:
         if collects:
             gc.enable()
     if skipped:
-        _warn_when_xla_is_used(spelling, held, skipped)
+        _warn_when_a_tpu_is_used(spelling, held, skipped)
 
 
 def describe_skipped(result: dict[str, Status]) -> list[str]:
@@ -137,7 +137,7 @@ def _functions(attribute: Any) -> list[Any]:
     return [attribute] if hasattr(attribute, "__code__") or hasattr(attribute, "__wrapped__") else []
 
 
-def _warn_when_xla_is_used(spelling: Spelling, packages: tuple[str, ...], skipped: list[str]) -> None:
+def _warn_when_a_tpu_is_used(spelling: Spelling, packages: tuple[str, ...], skipped: list[str]) -> None:
     @functools.cache
     def warn_once() -> None:
         listing = "".join(f"\n  {line}" for line in skipped)
@@ -155,6 +155,9 @@ def _warn_when_xla_is_used(spelling: Spelling, packages: tuple[str, ...], skippe
 
         return wrapper
 
+    torch = sys.modules.get("torch")
+    if torch and torch._C._get_privateuse1_backend_name() == "tpu":  # TorchTPU, whose strategies may be off
+        warn_once()
     for package in packages:
         strategies = sys.modules.get(f"{getattr(spelling, package)}.strategies")
         for name in _XLA_STRATEGIES:
