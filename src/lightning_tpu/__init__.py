@@ -1,7 +1,7 @@
 """Fixes for PyTorch Lightning on multi-core TPUs.
 
 Every Python start imports this package through ``lightning_tpu.pth``, so it only registers what to do once Lightning or
-torch_xla is imported. ``LIGHTNING_TPU=0`` turns the fixes off.
+a TPU's runtime is imported. ``LIGHTNING_TPU=0`` turns the fixes off.
 """
 
 import os
@@ -25,8 +25,15 @@ def _emulate(_package: str) -> None:
     emulate_from_environment()
 
 
+def _emulate_torchtpu(_module: str) -> None:
+    from lightning_tpu.emulator.torchtpu.host import emulate_on_import
+
+    emulate_on_import()
+
+
 if os.environ.get(EMULATE_VARIABLE):
     after_import("torch_xla", _emulate)
+    after_import("torch_tpu._versioned_so_loader", _emulate_torchtpu)  # the first of its modules
 for _package in ("lightning", "lightning_fabric", "pytorch_lightning"):
     after_import(_package, _apply_fixes)
 if os.environ.get(CHECK_VARIABLE):

@@ -16,8 +16,8 @@ from lightning_tpu.emulator.topology import Topology
 
 def run(topology: Topology, command: list[str], host_dirs: Path | None = None) -> int:
     """Return the exit status. With ``host_dirs``, host N works in its subfolder ``host-N``."""
-    if importlib.util.find_spec("torch_xla") is None:
-        raise EmulatorError("The emulator needs torch-xla, which has wheels for Linux x86-64 only.")
+    if not any(map(importlib.util.find_spec, ("torch_xla", "torch_tpu"))):
+        raise EmulatorError("The emulator needs torch-xla or torch-tpu, which have wheels for Linux x86-64 only.")
     program = shutil.which(command[0])
     if program is None:
         raise EmulatorError(f"Command not found: {command[0]}")

@@ -6,8 +6,10 @@ import uuid
 from dataclasses import dataclass, field
 
 from lightning_tpu import EMULATE_VARIABLE
+from lightning_tpu.backend import TORCHTPU, installed_backend
 from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator.topology import Topology
+from lightning_tpu.emulator.torchtpu import environment as torchtpu
 
 # Compilation takes most of an emulated run. Flags that the user has set win.
 _FAST_COMPILATION = {
@@ -50,6 +52,9 @@ class Settings:
     def variables(self) -> dict[str, str]:
         topology = self.topology
         fields = {**vars(self), "topology": topology.name, "permute_ranks": topology.permute_ranks}
+        if installed_backend() == TORCHTPU:
+            own = torchtpu.variables(topology, self.host, self.slice_id)
+            return {EMULATE_VARIABLE: json.dumps(fields), **offline_variables(topology.accelerator_type), **own}
         flags = os.environ.get("XLA_FLAGS", "")
         added = [f"{flag}={value}" for flag, value in _FAST_COMPILATION.items() if flag not in flags]
         # A blocked collective occupies a thread of both pools

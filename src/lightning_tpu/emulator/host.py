@@ -1,12 +1,9 @@
 """Makes torch_xla find an emulated host's chips, and number its devices as a TPU slice does."""
 
 import concurrent.futures
-import ctypes
 import itertools
 import os
 import resource
-import signal
-import threading
 import uuid
 from pathlib import Path
 from typing import Any
@@ -19,11 +16,11 @@ from torch_xla._internal import pjrt, tpu
 from torch_xla.experimental import plugins
 
 from lightning_tpu.emulator import chips, collectives, custom_call, placement, primitives
+from lightning_tpu.emulator.children import end_children_with_their_parents
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.interconnect import Link
 
 _ADDRESS_VARIABLE = "LIGHTNING_TPU_INTERCONNECT"
-_PR_SET_PDEATHSIG = 1
 
 
 def emulate_from_environment() -> None:
@@ -43,7 +40,7 @@ def emulate_from_environment() -> None:
     collectives.install()
     os.register_at_fork(after_in_child=primitives.detach)
     if settings.end_with_parent:
-        _end_children_with_their_parents()
+        end_children_with_their_parents()
 
 
 class _EmulatedPlugin(plugins.DevicePlugin):
@@ -109,21 +106,3 @@ def _memory_info(_device: str) -> dict[str, int]:
         "bytes_limit": os.sysconf("SC_PHYS_PAGES") * resource.getpagesize(),
         "peak_bytes_used": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
     }
-
-
-def _end_children_with_their_parents() -> None:
-    prctl: Any = ctypes.CDLL(None).prctl
-    forking = threading.local()
-
-    def note_thread() -> None:
-        forking.from_main_thread = threading.current_thread() is threading.main_thread()
-        forking.parent = os.getpid()
-
-    def tie_to_parent() -> None:
-        # The kernel sends the signal when the forking *thread* ends, so only the main thread's children can be tied
-        if forking.from_main_thread:
-            prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            if os.getppid() != forking.parent:  # it has ended already
-                signal.raise_signal(signal.SIGKILL)
-
-    os.register_at_fork(before=note_thread, after_in_child=tie_to_parent)

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from lightning_tpu.backend import TORCHTPU, installed_backend
+
 # name: (hosts, processes per host, threads per process)
 _NAMED = {
     "v2-8": (1, 4, 2),
@@ -39,6 +41,12 @@ class Topology:
         if hosts * processes * threads > MAX_RANKS:
             raise ValueError(f"The topology {name} has too many ranks. The emulator runs at most {MAX_RANKS}.")
         return cls(name, hosts, processes, threads, permute_ranks)
+
+    def for_installed_backend(self) -> "Topology":
+        """For a test's topology. TorchTPU has one rank to a process, and numbers them in order."""
+        if installed_backend() != TORCHTPU:
+            return self
+        return Topology.parse(f"{self.hosts}x{self.local_size}x1")
 
     @property
     def local_size(self) -> int:
