@@ -1,0 +1,54 @@
+"""Turns what a script has asked for into TorchTPU's version of it."""
+
+from typing import Any
+
+from lightning.fabric.accelerators import xla
+from lightning.fabric.utilities.rank_zero import rank_zero_info, rank_zero_warn
+from lightning.fabric.utilities.torchtpu.runtime import _TORCHTPU_AVAILABLE
+
+
+def _means_torchtpu(accelerator: Any) -> bool:
+    """Whether the flag asks for a TPU, and TorchTPU is the backend that is installed."""
+    if accelerator != "tpu":
+        return False
+    if not _TORCHTPU_AVAILABLE and not xla._XLA_AVAILABLE:
+        raise ModuleNotFoundError(
+            f"A TPU needs `torch-tpu` with torch 2.11 or newer, or else `torch-xla`. Install one. {xla._XLA_AVAILABLE}"
+        )
+    if _TORCHTPU_AVAILABLE and xla._XLA_AVAILABLE:
+        raise RuntimeError(
+            "Both `torch-xla` and `torch-tpu` are installed, and they can't share an environment. Uninstall one, or"
+            " give each an environment of its own. `torch-xla` needs torch 2.9 or older, and `torch-tpu` 2.11 or newer."
+        )
+    return bool(_TORCHTPU_AVAILABLE)
+
+
+def _strategy_without_xla(flag: Any) -> Any:
+    if flag in ("xla", "single_xla", "xla_debug"):
+        rank_zero_info(f"`strategy={flag!r}` is for torch_xla. It runs as TorchTPU's own strategy.")
+        return "auto"
+    if isinstance(flag, str) and ("fsdp" in flag or flag.startswith("xla")):
+        raise ValueError(f"TorchTPU has no `strategy={flag!r}`. To shard a model, use `ModelParallelStrategy`.")
+    return flag
+
+
+def _is_mixed(precision: str) -> bool:
+    if precision == "16-mixed":
+        rank_zero_warn("TorchTPU can't scale gradients, so `precision='16-mixed'` runs as `'bf16-mixed'`.")
+    return precision in ("16-mixed", "bf16-mixed")
+
+
+def _specialize(strategy: Any, general: type, special: type) -> None:
+    """Makes a ``general`` strategy a ``special`` one in place, so that its options and a user's overrides hold."""
+    cls = type(strategy)
+    if isinstance(strategy, general) and not isinstance(strategy, special):
+        names = {"__module__": cls.__module__}
+        strategy.__class__ = special if issubclass(special, cls) else type(cls.__name__, (cls, special), names)
+
+
+def _require_own(strategy: Any, own: type) -> None:
+    if not isinstance(strategy, own):
+        raise ValueError(
+            f"`{type(strategy).__name__}` can't run on TorchTPU. Leave `strategy='auto'`, or to shard a model use"
+            " `ModelParallelStrategy`."
+        )
