@@ -1,0 +1,35 @@
+from typing import Any, Optional
+
+import torch
+
+from lightning.fabric.utilities.parameters import _keep_parameters
+from lightning.fabric.utilities.torchtpu.checkpoints import _on_host
+from lightning.fabric.utilities.torchtpu.runtime import _device
+from lightning.fabric.utilities.types import _PATH
+from lightning.pytorch.strategies.single_device import SingleDeviceStrategy
+from lightning.pytorch.strategies.strategy import Strategy
+
+
+class _OnTorchTPU(Strategy):
+    """What each of TorchTPU's strategies does with its chip."""
+
+    @property
+    def root_device(self) -> torch.device:
+        return _device()
+
+    def model_to_device(self) -> None:
+        with _keep_parameters(self.model):
+            super().model_to_device()  # type: ignore[safe-super]
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], filepath: _PATH, storage_options: Optional[Any] = None
+    ) -> None:
+        super().save_checkpoint(_on_host(checkpoint) if self.is_global_zero else checkpoint, filepath, storage_options)
+
+    def teardown(self) -> None:
+        with _keep_parameters(self.lightning_module):
+            super().teardown()
+
+
+class SingleDeviceTorchTPUStrategy(_OnTorchTPU, SingleDeviceStrategy):
+    """Strategy for one TPU chip through TorchTPU."""
