@@ -1,0 +1,18 @@
+from typing import Any
+
+from lightning.fabric.utilities import seed as upstream
+from lightning.fabric.utilities.torchtpu.runtime import _generator, _is_running
+from lightning_tpu.graft import original
+
+
+def _collect_rng_states(include_cuda: bool = True) -> dict[str, Any]:
+    states = original(upstream._collect_rng_states)(include_cuda)
+    if include_cuda and _is_running():
+        states["torch.tpu"] = _generator().get_state()
+    return states
+
+
+def _set_rng_states(rng_state_dict: dict[str, Any]) -> None:
+    if "torch.tpu" in rng_state_dict:
+        _generator().set_state(rng_state_dict["torch.tpu"])
+    original(upstream._set_rng_states)(rng_state_dict)
