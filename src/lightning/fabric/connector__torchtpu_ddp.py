@@ -1,0 +1,16 @@
+from lightning.fabric import connector as upstream
+from lightning.fabric.accelerators.torchtpu import TorchTPUAccelerator
+from lightning.fabric.strategies import DDPStrategy, DeepSpeedStrategy
+from lightning.fabric.strategies.torchtpu_ddp import TorchTPUDDPStrategy
+from lightning.fabric.utilities.torchtpu.choice import _specialize
+from lightning.fabric.utilities.torchtpu.joining import _host_count
+from lightning_tpu.graft import Amend, original
+
+
+class _Connector(upstream._Connector, metaclass=Amend):
+    def _init_strategy(self) -> None:
+        original(_Connector._init_strategy)(self)
+        if isinstance(self.accelerator, TorchTPUAccelerator):
+            self._num_nodes_flag = max(self._num_nodes_flag, _host_count())
+            if not isinstance(self.strategy, DeepSpeedStrategy):
+                _specialize(self.strategy, DDPStrategy, TorchTPUDDPStrategy)
