@@ -10,7 +10,8 @@ import pytest
 from lightning_tpu.catalog import all_fixes
 from lightning_tpu.emulator.environment import Settings, offline_variables
 from lightning_tpu.emulator.topology import Topology
-from lightning_tpu.isolation import run_in_fork
+from lightning_tpu.isolation import run_in_fork, switch_threads_only_when_blocked
+from tests_tooling import backends
 
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 SKIPPED = "skipped: "
@@ -87,6 +88,8 @@ def pytest_pyfunc_call(pyfuncitem):
 
     def run():
         os.chdir(folder)
+        if on_stock:
+            switch_threads_only_when_blocked()
         os.environ.setdefault("PL_XLA_STALL_TIMEOUT", str(STALL_SHARE * factor * max(limit, TIME_LIMIT)))
         if topology is not None and not item.config.getoption("hardware"):
             os.environ.update(Settings(topology).variables())

@@ -29,6 +29,16 @@ def run_in_fork(function: Callable[[], str | None], time_limit: float) -> str | 
         return problem + report.read() + (f"\nProcesses were left behind: {left}" if left else "") or None
 
 
+def switch_threads_only_when_blocked() -> None:
+    """For a test that runs without some fixes, so that a race which one of those removes can't decide its result.
+
+    On v2 and v3, stock Lightning hangs if a thread is interrupted while it restores ``DataLoader``. A test that is
+    about a race forces the order of its threads, and is not affected.
+
+    """
+    sys.setswitchinterval(1)
+
+
 def _child(function: Callable[[], str | None], report: IO[str]) -> NoReturn:
     try:
         os.setsid()

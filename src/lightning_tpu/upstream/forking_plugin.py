@@ -14,7 +14,7 @@ from typing import Any
 from lightning_tpu import EMULATE_VARIABLE
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
-from lightning_tpu.isolation import run_in_fork
+from lightning_tpu.isolation import run_in_fork, switch_threads_only_when_blocked
 from lightning_tpu.upstream import ExportError
 
 SKIPPED = "skipped"
@@ -104,6 +104,8 @@ def _become(machine: Topology | None, item: Any) -> None:
         sys.modules.update(dict.fromkeys(["torch_xla", *loaded]))  # type: ignore[arg-type]
         return
     item.own_markers[:] = [mark for mark in item.own_markers if not (mark.name == "skipif" and mark.kwargs.get("tpu"))]
+    if machine.threads > 1:
+        switch_threads_only_when_blocked()
     os.environ.update(Settings(machine, end_with_parent=True).variables())
     _emulate()
 

@@ -1,5 +1,4 @@
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,9 +17,10 @@ class LateRanks(XLAStrategy):
     parity = 1
 
     def setup_distributed(self):
-        time.sleep(1 if self.global_rank % 2 == self.parity else 0)
-        super().setup_distributed()
-        self.barrier()
+        for turn in (1 - self.parity, self.parity):
+            if self.global_rank % 2 == turn:
+                super().setup_distributed()
+            self.barrier()
 
 
 def _fit(folder, late_parity):
