@@ -41,3 +41,8 @@ jobs:
         shell: bash
         working-directory: lightning-tpu
         run: make --silent verify-upstream LIGHTNING=../pytorch-lightning | tee -a "$GITHUB_STEP_SUMMARY"
+      - name: The same for TorchTPU's fixes
+        if: env.ISSUE == ''
+        shell: bash
+        working-directory: lightning-tpu
+        run: make --silent verify-upstream BACKEND=torchtpu LIGHTNING=../pytorch-lightning | tee -a "$GITHUB_STEP_SUMMARY"

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_tpu import EMULATE_VARIABLE
+from lightning_tpu.backend import XLA, installed_backend
+from lightning_tpu.emulator.activation import emulate_here
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork, switch_threads_only_when_blocked
@@ -49,7 +51,7 @@ def run_tests(
         sys.dont_write_bytecode = bool(os.environ.get("PYTHONDONTWRITEBYTECODE"))
         os.chdir(cwd)
         if EMULATE_VARIABLE in variables:
-            _emulate()
+            emulate_here()
         options = ["-p", "no:cacheprovider", "-q", "--color=no", f"--rootdir={folder}", f"--basetemp={scratch}/t"]
         status = pytest.main([*options, "--tb=short", *arguments], [_Forking(Path(scratch, "results"), machines or {})])
         return None if status in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED) else f"Status: {status!r}"
@@ -71,7 +73,7 @@ class _Forking:
         self._machines = machines
 
     def pytest_runtestloop(self, session: Any) -> bool:
-        if any(self._machines.values()):
+        if any(self._machines.values()) and installed_backend() == XLA:
             importlib.import_module("lightning_tpu.emulator.custom_call").entry_points()  # once, ahead of the forks
         with self._results.open("a") as results:
             for item in session.items:
@@ -107,8 +109,4 @@ def _become(machine: Topology | None, item: Any) -> None:
     if machine.threads > 1:
         switch_threads_only_when_blocked()
     os.environ.update(Settings(machine, end_with_parent=True).variables())
-    _emulate()
-
-
-def _emulate() -> None:
-    importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()
+    emulate_here()

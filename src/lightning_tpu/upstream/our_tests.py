@@ -45,7 +45,7 @@ def topology_of(test: str) -> Topology | None:
         return None
     names = [ast.literal_eval(argument) for argument in getattr(marker, "args", ())]
     options = {keyword.arg: ast.literal_eval(keyword.value) for keyword in getattr(marker, "keywords", ())}
-    return Topology.parse(next(iter(names), "2x2"), options.get("permute_ranks", False))
+    return Topology.parse(next(iter(names), "2x2"), options.get("permute_ranks", False)).for_installed_backend()
 
 
 def as_upstream_writes_it(path: str) -> str:

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lightning_tpu import EMULATE_VARIABLE
+from lightning_tpu.backend import TORCHTPU, installed_backend
 from lightning_tpu.catalog import Fix, all_fixes, for_issue, named, with_needs
-from lightning_tpu.emulator.environment import offline_variables
+from lightning_tpu.emulator.activation import emulate_here
+from lightning_tpu.emulator.environment import Settings, offline_variables
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.table import print_table
 from lightning_tpu.upstream import ExportError, review
@@ -37,6 +39,8 @@ def verify(
 ) -> int:
     """Print the problems and a table. Returns 1 if there is a problem."""
     fixes = _selected(names, issues)
+    if with_tests:
+        fixes = _of_this_backend(fixes, is_named=bool(names))
     original = Clone(folder)
     if with_tests and (missing := [name for name in _EXTRAS if importlib.util.find_spec(name) is None]):
         print(f"Note: Lightning's CI also has {', '.join(missing)}. `make verify-upstream` installs them.")
@@ -72,6 +76,9 @@ def _prepare_for_tests(preload: bool) -> None:
     if EMULATE_VARIABLE in os.environ:
         raise ExportError("This emulates a host for each test by itself. Run it without `lightning-tpu emulate`.")
     os.environ.update(offline_variables(), LIGHTNING_TPU="0", OMP_NUM_THREADS="1")
+    if installed_backend() == TORCHTPU:  # which looks for chips when PyTorch is imported
+        os.environ.update(Settings(Topology.parse("2x1")).variables())
+        emulate_here()
     for name in ("torch._dynamo", "torchmetrics", "torch_xla") if preload else ():
         if importlib.util.find_spec(name) is not None:
             importlib.import_module(name)
@@ -83,6 +90,17 @@ def _selected(names: list[str], issues: list[int]) -> list[Fix]:
             raise ExportError(f"{name} is for the fork only, so there is no pull request to verify.")
     wanted = named(names) + with_needs(fix.name for number in issues for fix in for_issue(number))
     return [fix for fix in all_fixes() if not fix.fork_only and (fix in wanted or not wanted)]
+
+
+def _of_this_backend(fixes: list[Fix], is_named: bool) -> list[Fix]:
+    """The two runtimes can't share an environment."""
+    others = [fix for fix in fixes if fix.backend != installed_backend()]
+    if others:
+        advice = f"`make verify-upstream BACKEND={others[0].backend}` checks {', '.join(fix.name for fix in others)}."
+        if is_named:
+            raise ExportError(f"This environment has the other runtime. {advice}")
+        print(f"Note: {advice}")
+    return [fix for fix in fixes if fix not in others]
 
 
 def _announce(result: _Result, with_tests: bool) -> None:
