@@ -50,7 +50,6 @@ def _step_unpinned(fabric):
     return [loss.item() for loss in losses]
 
 
-@pytest.mark.stock("mix of layout constrained")
 @pytest.mark.tpu("2x1", min_ranks=2)
 def test_collectives_beside_unpinned_ones(tmp_path):
     strategy = XLAFSDPStrategy(pin_layout_in_collective_ops=False)

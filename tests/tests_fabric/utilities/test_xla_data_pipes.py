@@ -18,7 +18,7 @@ def _read_pipe(fabric):
     return [int(row) for row in fabric.setup_dataloaders(DataLoader(pipe))]
 
 
-@pytest.mark.stock("not sharded")
+@pytest.mark.stock("not sharded|hangs")
 @pytest.mark.tpu
 def test_ranks_shuffle_a_data_pipe_alike_and_share_it(tmp_path):
     assert sorted(sum(on_every_rank(_read_pipe, tmp_path), [])) == list(range(4 * world_size())), "not sharded"

@@ -49,7 +49,7 @@ def test_optimizer_built_before_fit_trains(devices, tmp_path):
     assert _trained(tmp_path) == {-4}, "untrained"
 
 
-@pytest.mark.stock("untrained|pickle|hangs")
+@pytest.mark.stock("untrained|No `configure_optimizers")
 @pytest.mark.tpu
 @pytest.mark.parametrize("devices", [1, "auto"])
 def test_optimizer_of_the_command_line_trains(devices, tmp_path, monkeypatch):

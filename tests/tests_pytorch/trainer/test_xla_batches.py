@@ -20,7 +20,7 @@ class Movable:
         return Movable((*self.devices, device.type))
 
 
-def odd_batch():
+def odd_batch(_rows=None):
     return Batch(types.SimpleNamespace(x=torch.ones(1)), Movable(), (range(2), None, Movable))
 
 
@@ -48,7 +48,7 @@ class ChecksBefore(Checks):
 @pytest.mark.parametrize("cls", [Checks, ChecksBefore])
 def test_batches_stay_what_they_are(cls, tmp_path):
     trainer = tpu_trainer(tmp_path, max_epochs=1)
-    trainer.fit(cls(), DataLoader([0, 1] * world_size(), collate_fn=lambda _: odd_batch()))
+    trainer.fit(cls(), DataLoader([0, 1] * world_size(), collate_fn=odd_batch))
     assert trainer.global_step == 2
 
 

@@ -22,7 +22,7 @@ class Echo(Regression):
     def training_step(self, batch, batch_idx):
         self.trained += (batch[0].item(),)
         note(self.trainer.default_root_dir, "trained", self.trained)
-        return self.layer.weight.sum()
+        return self.layer.weight.sum() + self.layer.bias.sum()
 
     def validation_step(self, batch, batch_idx):
         self.log("total", batch[0].sum().float(), reduce_fx="sum", sync_dist=True, batch_size=1)
@@ -55,7 +55,7 @@ def test_switch_is_checked():
         XLAStrategy(sharded_streams="yes")
 
 
-@pytest.mark.stock("return_predictions|no len|NoneType")
+@pytest.mark.stock("assert None ==")
 @pytest.mark.tpu("2x1", min_ranks=2)
 def test_prediction_follows_the_switch_or_says_its_guess(tmp_path, said):
     messages = said()

@@ -21,6 +21,10 @@ def _around_start_up(monkeypatch, before=lambda *_: None, after=lambda *_: None)
     monkeypatch.setattr(pjrt.xm, "set_replication", lambda *args: (replicate(*args), after()))
 
 
+def _idle(fabric):
+    pass
+
+
 @pytest.mark.stock("hangs")
 @pytest.mark.time_limit(30)
 @pytest.mark.emulated
@@ -32,7 +36,7 @@ def test_chip_that_is_busy_is_reported_at_once(monkeypatch):
     _around_start_up(monkeypatch, before=open_chip)
     start = time.monotonic()
     with pytest.raises(RuntimeError, match="resource busy") as raised:
-        Fabric(accelerator="tpu").launch(lambda fabric: None)
+        Fabric(accelerator="tpu").launch(_idle)
     assert time.monotonic() - start < 10
     assert "process 1" in str(raised.value.__cause__)
 
