@@ -38,7 +38,7 @@ def _reduce_collections(fabric):
 
 
 @pytest.mark.stock("all-reduces and graphs|only supports")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_a_collection_is_reduced_together(tmp_path):
     ranks = on_every_rank(_reduce_collections, tmp_path)
     assert ranks[0][1] == [(world_size() - 1 + index) / 2 for index in range(10)]

@@ -16,7 +16,7 @@ def _compile(fabric):
 
 
 @pytest.mark.stock("share a folder")
-@pytest.mark.tpu("2x2", permute_ranks=True)
+@pytest.mark.tpu("2x2", permute_ranks=True, min_ranks=2)
 def test_each_process_has_one_folder_in_every_launch(tmp_path, monkeypatch):
     cache = tmp_path / "cache"
     monkeypatch.setenv(VARIABLE, str(cache))

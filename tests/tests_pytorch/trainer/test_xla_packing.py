@@ -16,7 +16,7 @@ class TenInOne(Regression):
 
 
 @pytest.mark.stock("per step")
-@pytest.mark.tpu("2x1")
+@pytest.mark.tpu("2x1", min_ranks=2)
 def test_a_log_dict_takes_one_all_reduce(tmp_path):
     trainer = tpu_trainer(tmp_path, callbacks=StepCounts(), enable_progress_bar=True, max_epochs=1)
     trainer.fit(TenInOne(), tpu_batches(9))
@@ -71,7 +71,7 @@ def _part(values, prefix):
     return {name.removeprefix(prefix): value for name, value in values.items() if name.startswith(prefix)}
 
 
-@pytest.mark.tpu
+@pytest.mark.tpu(min_ranks=2)
 def test_values_are_those_of_separate_calls(tmp_path):
     tpu_trainer(tmp_path, max_epochs=1).fit(BothWays(), tpu_batches(2))
     for values in notes(tmp_path, "fit")[0]:
