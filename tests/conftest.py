@@ -7,13 +7,16 @@ from pathlib import Path
 
 import pytest
 
+from lightning_tpu.backend import TORCHTPU, installed_backend
 from lightning_tpu.catalog import all_fixes
+from lightning_tpu.emulator.activation import emulate_here
 from lightning_tpu.emulator.environment import Settings, offline_variables
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork, switch_threads_only_when_blocked
 from tests_tooling import backends
 
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
+ON_TORCHTPU = installed_backend() == TORCHTPU
 SKIPPED = "skipped: "
 TIME_LIMIT = 300
 HARDWARE_FACTOR = 5  # on every limit, since the TPU compiler takes seconds for a graph that is emulated at once
@@ -33,22 +36,39 @@ def pytest_configure(config):
     os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
     if not config.getoption("hardware"):
         os.environ.update(offline_variables())
-    elif not HAS_XLA or not importlib.import_module("torch_xla._internal.tpu").num_available_chips():
+        if ON_TORCHTPU:  # which looks for chips when PyTorch is imported
+            os.environ.update(Settings(Topology.parse("2x1")).variables())
+            emulate_here()
+    elif not _has_chips():
         raise pytest.UsageError("This machine has no TPU. To emulate one, run `make test-tpu EMULATE=v3-8`.")
     if config.getoption("emulate"):
         try:
             Topology.parse(config.getoption("emulate"))
         except ValueError as error:
             raise pytest.UsageError(str(error)) from None
+    if ON_TORCHTPU and not config.getoption("stock"):
+        backends.stand_in_for_xla()
+
+
+def _has_chips():
+    if ON_TORCHTPU:
+        return importlib.import_module("torch").accelerator.is_available()
+    return HAS_XLA and importlib.import_module("torch_xla._internal.tpu").num_available_chips()
+
+
+def pytest_ignore_collect(collection_path):
+    is_test = collection_path.name.startswith("test_") and collection_path.suffix == ".py"
+    return True if is_test and not backends.runs_here(collection_path) else None
 
 
 def pytest_collection_modifyitems(config, items):
+    items[:] = [item for item in items if backends.runs_here(item.path, item.originalname, item.name)]
     if config.getoption("stock"):
         items[:] = [item for item in items if item.get_closest_marker("stock")]
     for item in items:
         if not config.getoption("stock") and _is_superseded(item):
             item.add_marker(pytest.mark.skip(reason="a later fix replaces this one, so it runs in the export alone"))
-        if not HAS_XLA and _topology(item) is not None:
+        if not (HAS_XLA or ON_TORCHTPU) and _topology(item) is not None:
             item.add_marker(pytest.mark.skip(reason="torch-xla has wheels for Linux x86-64 only"))
     importlib.import_module("lightning")
     if HAS_XLA and not config.getoption("hardware"):
@@ -65,15 +85,16 @@ def _topology(item):
     if marker is None:
         return None
     forced = item.config.getoption("emulate") if marker.name == "tpu" else None
-    return Topology.parse(forced or next(iter(marker.args), "2x2"), marker.kwargs.get("permute_ranks", False))
+    topology = Topology.parse(forced or next(iter(marker.args), "2x2"), marker.kwargs.get("permute_ranks", False))
+    return topology if forced else topology.for_installed_backend()
 
 
 def _require_ranks(item):
     marker = item.get_closest_marker("tpu")
     if marker is not None and (needed := marker.kwargs.get("min_ranks")):
-        from lightning.fabric.accelerators import XLAAccelerator
+        from tests_fabric.helpers.xla import world_size
 
-        if XLAAccelerator.auto_device_count() < needed:
+        if world_size() < needed:
             pytest.skip(f"needs {needed} cores")
 
 
@@ -93,7 +114,7 @@ def pytest_pyfunc_call(pyfuncitem):
         os.environ.setdefault("PL_XLA_STALL_TIMEOUT", str(STALL_SHARE * factor * max(limit, TIME_LIMIT)))
         if topology is not None and not item.config.getoption("hardware"):
             os.environ.update(Settings(topology).variables())
-            importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()
+            emulate_here()
         try:
             _require_ranks(item)
             item.obj(**{name: item.funcargs[name] for name in item._fixtureinfo.argnames})

@@ -17,6 +17,8 @@ from torch.utils.data import DataLoader, default_collate
 from torchmetrics import MeanAbsoluteError
 
 from lightning.pytorch.strategies import XLAStrategy
+from lightning_tpu.backend import TORCHTPU, installed_backend
+from lightning_tpu.emulator.activation import emulate_here
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork
@@ -139,17 +141,18 @@ def test_n_cores_give_what_one_device_gives(tmp_path):
     @example(Topology.parse("2x1"), 9, 2, 2, 0.1, Pair, "in fit", "all", False)
     @example(Topology.parse("1x2"), 7, 1, 2, 2.0, dict, "before fit", "some", None)
     def check(topology, rows, batch_size, accumulation, clipping, kind, optimizer, unused, reentrant):
+        ddp_options = {}
+        if installed_backend() == TORCHTPU and unused != "none":  # which DDP can't combine with a reentrant checkpoint
+            ddp_options, reentrant = {"find_unused_parameters": True}, reentrant and None
         options = {"max_epochs": 2, "accumulate_grad_batches": accumulation, "gradient_clip_val": clipping}
         dataset, size = points(rows), topology.world_size
         batches = partial(DataLoader, dataset, collate_fn=partial(collate, kind))
         loader, model = batches(batch_size), Model(kind, optimizer, unused, reentrant, size)
 
         def on_tpu():
-            from lightning_tpu.emulator.host import emulate_from_environment
-
-            os.environ.update(Settings(topology).variables())
-            emulate_from_environment()
-            trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=False), **options)
+            os.environ.update(Settings(topology.for_installed_backend()).variables())
+            emulate_here()
+            trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=False, **ddp_options), **options)
             Path("ours").write_bytes(pickle.dumps(_run(trainer, model, loader, loader)))
 
         def on_cpu():

@@ -5,14 +5,19 @@ from pathlib import Path
 
 import pytest
 
+from lightning_tpu.backend import XLA, installed_backend
+from lightning_tpu.emulator.topology import Topology
 from tests_pytorch.helpers.xla import read_rows
 from tests_tooling.commands import CLI, ROOT, run
 
 SCRIPT = Path(__file__).with_name("pod_job.py")
+ON_XLA = installed_backend() == XLA
 
 
 def run_pod(job, *options, topology="2x1x2", status=0):
-    command = [CLI, "emulate", topology, "--permute-ranks", *options, "--", sys.executable, SCRIPT, job]
+    topology = Topology.parse(topology).for_installed_backend().name
+    options = [*["--permute-ranks"] * ON_XLA, *options]
+    command = [CLI, "emulate", topology, *options, "--", sys.executable, SCRIPT, job]
     output = run(*command, status=status, timeout=100, PYTHONPATH=str(ROOT / "tests"))
     return [json.loads(report) for report in re.findall(r"REPORT (\{.*\})", output)]
 
@@ -26,7 +31,7 @@ def test_every_stage_on_two_hosts(topology, own_disks, tmp_path):
     assert first == second
     assert (first["resumed_step"], first["rank"], first["predictions"]) == (6, 0, list(range(37)))
 
-    disk = tmp_path / "host-1" if own_disks else tmp_path  # the ranks are permuted, so the last host has rank 0
+    disk = tmp_path / f"host-{int(ON_XLA)}" if own_disks else tmp_path  # that of rank 0
     files = sorted(path.relative_to(disk).as_posix() for path in tmp_path.rglob("*") if path.is_file())
     logs = [f"lightning_logs/version_0/{name}" for name in ("hparams.yaml", "metrics.csv")]
     assert files == ["batches.txt", "checkpoints/epoch=2-rank=0.0.ckpt", "checkpoints/last.ckpt", *logs, "written.json"]
@@ -39,7 +44,8 @@ def test_every_stage_on_two_hosts(topology, own_disks, tmp_path):
 @pytest.mark.emulated
 def test_failure_of_one_host_ends_the_other_with_a_message():
     errors = sorted(report["error"] for report in run_pod("failure"))
-    assert re.match(r"RuntimeError: .*Rank [23] has ended, while others wait for it", errors[0])
+    cause = "Rank [23] has ended, while others wait for it" if ON_XLA else "Connection (closed|reset)"
+    assert re.match(f"RuntimeError: .*{cause}", errors[0])
     assert errors[1] == "ValueError: rank 3 fails"
 
 

@@ -76,11 +76,15 @@ class Regression(LightningModule):
         return torch.optim.SGD(self.parameters(), lr=self.hparams.lr, momentum=0.5)
 
 
-def note(folder, name, value):
-    """Records a value from the calling rank."""
+def global_rank():
     import torch_xla.runtime as xr
 
-    Path(folder, f"{name}-{xr.global_ordinal()}").write_bytes(pickle.dumps(value))
+    return xr.global_ordinal()
+
+
+def note(folder, name, value):
+    """Records a value from the calling rank."""
+    Path(folder, f"{name}-{global_rank()}").write_bytes(pickle.dumps(value))
 
 
 def notes(folder, name):

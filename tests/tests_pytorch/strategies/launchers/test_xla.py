@@ -13,6 +13,7 @@ from tests_pytorch.helpers.xla import (
     Regression,
     cpu_batches,
     cpu_trainer,
+    global_rank,
     note,
     notes,
     read_rows,
@@ -102,6 +103,8 @@ def test_reported_transformer_configuration(tmp_path):
         vocab_size=50, hidden_size=8, num_hidden_layers=13, num_attention_heads=1, intermediate_size=8
     )
     model = TextClassifier(transformers.BertModel(config))
+    for part in (model.encoder.embeddings, model.encoder.encoder.layer[:-1]):
+        part.requires_grad_(False)  # or eight emulated ranks compile for many minutes
     before = model.head.weight.detach().clone()
     assert len(model.state_dict()) > 200
     _fit_as_reported(tmp_path, model, _texts, "16-mixed")
@@ -173,9 +176,7 @@ class LogRank(Regression):
 
     def teardown(self, stage):
         note(self.trainer.default_root_dir, "rank", self.global_rank)
-        import torch_xla.runtime as xr
-
-        time.sleep(1 if xr.global_ordinal() == 0 else 0)
+        time.sleep(1 if global_rank() == 0 else 0)
 
 
 @pytest.mark.stock("another rank's")

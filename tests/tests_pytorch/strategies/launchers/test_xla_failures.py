@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 from lightning.pytorch import Callback
 from tests_pytorch.helpers.xla import (
     Regression,
+    global_rank,
     is_running,
     note,
     notes,
@@ -29,10 +30,8 @@ class DiskError(Exception):
 
 
 def _fail_on(rank, folder):
-    import torch_xla.runtime as xr
-
     note(folder, "pid", os.getpid())
-    if xr.global_ordinal() == rank:
+    if global_rank() == rank:
         note(folder, "time", time.monotonic())
         raise DiskError("sda", 5)
 

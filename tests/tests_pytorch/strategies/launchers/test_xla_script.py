@@ -18,6 +18,8 @@ import os, subprocess, sys, time
 import torch, torch.distributed as dist
 from torch.utils.data import DataLoader
 from lightning.fabric import Fabric
+import tests_pytorch.helpers.xla as helpers
+helpers.world_size, helpers.global_rank = lambda: {}, lambda: int(os.environ["RANK"])
 from tests_pytorch.helpers.xla import *
 """
 
@@ -65,7 +67,7 @@ time.sleep(200)
 
 
 def _run(source, *launcher):
-    Path("script.py").write_text(HEAD + source)
+    Path("script.py").write_text(HEAD.format(world_size()) + source)
     paths = [str(Path(__file__).parents[3]), *filter(None, [os.environ.get("PYTHONPATH")])]
     options = {"env": {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}, "text": True, "timeout": 180}
     return subprocess.run([sys.executable, *launcher, "script.py"], stderr=subprocess.PIPE, **options)
@@ -130,7 +132,6 @@ def test_launches_that_cannot_work_are_refused(monkeypatch):
 
 
 def _skip_with_two_ranks_per_process():
-    from torch_xla._internal import tpu
-
-    if tpu.num_logical_cores_per_chip() > 1:
+    tpu = sys.modules.get("torch_xla._internal.tpu")
+    if tpu and tpu.num_logical_cores_per_chip() > 1:
         pytest.skip("TPU v2 and v3 refuse this")

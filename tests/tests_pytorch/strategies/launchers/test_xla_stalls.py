@@ -9,14 +9,14 @@ import pytest
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning.pytorch import Callback
-from tests_pytorch.helpers.xla import Regression, note, notes, points, tpu_batches, tpu_trainer
+from tests_pytorch.helpers.xla import Regression, global_rank, note, notes, points, tpu_batches, tpu_trainer
 
 LIMIT = "6" if os.environ.get("PJRT_DEVICE") == "CPU" else "90"  # longer than a TPU takes to start
 
 
 def _stall_report(folder, monkeypatch, callback):
     monkeypatch.setenv("PL_XLA_STALL_TIMEOUT", LIMIT)
-    with pytest.raises(TimeoutError, match="No XLA rank has made progress") as raised:
+    with pytest.raises(TimeoutError, match="No (XLA|TorchTPU) rank has made progress") as raised:
         tpu_trainer(folder, max_epochs=1, callbacks=callback).fit(Regression(), tpu_batches(4))
     return str(raised.value).split("\n\n")[1:]
 
@@ -58,9 +58,7 @@ def test_report_shows_a_lock_that_was_held_at_the_fork(tmp_path, monkeypatch):
 
 class Uneven(IterableDataset):
     def __iter__(self):
-        import torch_xla.runtime as xr
-
-        return iter(points(2 if xr.global_ordinal() == 1 else 4))
+        return iter(points(2 if global_rank() == 1 else 4))
 
 
 class BroadcastOnOneRank(Callback):

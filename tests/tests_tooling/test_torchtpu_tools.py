@@ -1,0 +1,82 @@
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from lightning.fabric import Fabric
+from tests_tooling.commands import CLI, ROOT, run, run_script
+
+REFUSED = {
+    "a CPU tensor": lambda ones: dist.all_reduce(ones.cpu()),
+    "reduce": lambda ones: dist.reduce(ones, 0),
+    "coalesced": lambda ones: dist.all_reduce_coalesced([ones, ones]),
+    "monitored barrier": lambda ones: dist.monitored_barrier(),
+    "unequal shapes": lambda ones: dist.all_gather([ones.repeat(2)] * dist.get_world_size(), ones),
+}
+
+
+def _refusals(fabric):
+    found = []
+    for name, call in {**REFUSED, "sum": dist.all_reduce}.items():
+        try:
+            call(torch.ones(2, device=fabric.device))
+        except Exception:
+            found.append(name)
+    return found
+
+
+@pytest.mark.parametrize(
+    "group", [pytest.param(name, marks=pytest.mark.emulated(size)) for name, size in (("real", "1x1"), ("ours", "2x1"))]
+)
+def test_both_groups_refuse_the_same(group):
+    assert Fabric(accelerator="tpu", strategy="ddp").launch(_refusals) == list(REFUSED)
+
+
+STANDALONE = """
+import torch, lightning_fabric, pytorch_lightning
+from pytorch_lightning.demos.boring_classes import BoringModel
+
+trainer = pytorch_lightning.Trainer(max_steps=2, barebones=True)
+trainer.fit(BoringModel())
+total = lightning_fabric.Fabric().launch(lambda fabric: fabric.all_reduce(torch.ones(()), reduce_op="sum"))
+libraries = open("/proc/self/maps").read()
+print("RESULT", trainer.global_step, trainer.strategy.root_device, total.item(), "libtpu.so" in libraries)
+"""
+
+
+@pytest.mark.emulated
+def test_the_standalone_packages_find_the_chips_and_libtpu_never_loads(tmp_path):
+    (tmp_path / "libtpu.so").write_text("which would fail to load")
+    (tmp_path / "libtpu.py").write_text(
+        "import os\n"
+        "def get_library_path(): return os.path.abspath('libtpu.so')\n"
+        "def configure_library_path(): os.environ['TPU_LIBRARY_PATH'] = get_library_path()\n"
+        "configure_library_path()\n"
+    )
+    assert "RESULT 2 tpu:0 2.0 False" in run_script(STANDALONE, "2x1")
+
+
+@pytest.mark.emulated
+def test_the_doctor_checks_the_three_reports():
+    output = run(CLI, "emulate", "2x1", "--", CLI, "doctor", "--check")
+    assert "TPU chips: 2" in output
+    assert output.count("| passed") == 3
+
+
+def test_the_emulator_refuses_what_torchtpu_cannot_run_on():
+    assert "does not run on TPU v2 or v3" in run(CLI, "emulate", "v3-8", "--", sys.executable, "-V", status=2)
+
+
+def test_the_list_without_libtpu_holds_every_other_requirement():
+    from importlib.metadata import requires
+
+    import tomllib
+    from packaging.requirements import Requirement
+
+    project = tomllib.loads((ROOT / "torchtpu/pyproject.toml").read_text())["project"]
+    wanted = [*project["dependencies"], *sum(project["optional-dependencies"].values(), []), *requires("torch-tpu")]
+    lines = Path(ROOT, "torchtpu/without-libtpu.txt").read_text().splitlines()
+    listed = {Requirement(line).name for line in lines if not line.startswith("#")}
+    assert {Requirement(line).name for line in wanted} - listed == {"libtpu", "lightning-tpu", "torch-tpu"}
