@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.ratios import paired_ratio
+from lightning_tpu.backend import TORCHTPU, installed_backend
+from lightning_tpu.emulator.activation import emulate_here
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork
@@ -54,6 +56,11 @@ def _training(model: str, metrics: int, **options: Any) -> Programs:
     }
 
 
+def _against(module: str, function: str) -> Programs:
+    arguments = {"model": "transformer", "metrics": 1}
+    return {"ours": ("with_lightning", function, arguments), "by hand": (module, function, arguments)}
+
+
 def _prediction(**arguments: Any) -> Programs:
     ours = ("with_lightning", "predict", arguments)
     return {"ours": ours, "per rank": ("with_lightning", "predict", {**arguments, "gather": False}), "stock": ours}
@@ -70,6 +77,7 @@ CASES = {
     "MLP, 10 metrics in a log_dict": Case(_training("mlp", 10, log_dict=True), rounds=8, once=("stock",)),
     "MLP, max_time": Case(_both("train", model="mlp", metrics=0, max_time="01:00:00:00"), rounds=3),
     "transformer, 1 metric": Case(_training("transformer", 1), rounds=12, once=("accelerate", "stock")),
+    "sharded transformer, 1 metric": Case(_against("by_hand", "train_sharded"), rounds=12),
     "MiniLM fine-tune": Case(_finetuning(encoder=ENCODER, layers=2), rounds=2, needs_encoder=True),
     "validation, 40 batches": Case(_both("evaluate", batches=40), rounds=3),
     "validation, 400 batches": Case(_both("evaluate", batches=400), rounds=3, once=("stock",)),
@@ -87,6 +95,8 @@ CASES = {
         for rows, rounds in ((100_000, 5), (1_000_000, 3))
     },
 }
+if installed_backend() == TORCHTPU:
+    CASES = {"transformer on TorchTPU, 1 metric": Case(_against("by_hand_torchtpu", "train"), rounds=12)}
 
 
 def _run(program: str, module: str, function: str, arguments: dict[str, Any], folder: str) -> None:
@@ -110,7 +120,7 @@ def _emulate() -> None:
     # XLA's own optimization level, and one thread per rank
     os.environ.update(XLA_FLAGS="--xla_backend_optimization_level=3 --xla_llvm_disable_expensive_passes=false")
     os.environ.update(Settings(Topology.parse("2x1")).variables(), OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
-    importlib.import_module("lightning_tpu.emulator.host").emulate_from_environment()
+    emulate_here()
     importlib.import_module("torchmetrics")
 
 

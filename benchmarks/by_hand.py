@@ -3,6 +3,7 @@
 import torch
 import torch_xla
 import torch_xla.core.xla_model as xm
+import torch_xla.distributed.spmd as xs
 import torch_xla.runtime as xr
 from torch.utils.data import DataLoader, DistributedSampler
 from torch_xla.distributed.parallel_loader import MpDeviceLoader
@@ -37,6 +38,29 @@ def _torch_xla_loop(rank: int, model: str, metrics: int) -> None:
         xm.optimizer_step(optimizer, barrier=True)
         if rank == 0:
             _show(bar, shown)
+
+
+def train_sharded(model: str, metrics: int) -> None:
+    """XLA works out the sharding of the gradients and the optimizer's state."""
+    xr.use_spmd()
+    device, meter = torch_xla.device(), workloads.Meter(model)
+    mesh, module = xs.Mesh(list(range(workloads.RANKS)), (workloads.RANKS,), ("data",)), workloads.network(model)
+    for weight in module.to(device).parameters():
+        longest = weight.shape.index(max(weight.shape))
+        xs.mark_sharding(weight, mesh, tuple("data" if axis == longest else None for axis in range(weight.ndim)))
+    optimizer = workloads.optimizer(module)
+    rows, batch_size = workloads.dataset(model)
+    bar = tqdm(DataLoader(rows, workloads.RANKS * batch_size))
+    for index, (inputs,) in enumerate(bar):
+        meter.step(index)
+        xs.mark_sharding(inputs := inputs.to(device), mesh, ("data", *[None] * (inputs.ndim - 1)))
+        optimizer.zero_grad()
+        loss, values = workloads.loss_and_metrics(module, inputs, metrics)
+        loss.backward()
+        optimizer.step()
+        shown = torch.stack(values)
+        torch_xla.sync()
+        _show(bar, shown)
 
 
 def _accelerate_loop(rank: int, model: str, metrics: int) -> None:

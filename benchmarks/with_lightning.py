@@ -46,6 +46,12 @@ def train(model: str, metrics: int, log_dict: bool = False, **options: Any) -> N
     trainer.fit(_Module(model, metrics, log_dict), DataLoader(*workloads.dataset(model)))
 
 
+def train_sharded(model: str, metrics: int) -> None:
+    rows, batch_size = workloads.dataset(model)
+    trainer = Trainer(**_QUIET, strategy="xla_spmd", max_epochs=1, limit_val_batches=0, callbacks=TQDMProgressBar())
+    trainer.fit(_Module(model, metrics), DataLoader(rows, workloads.RANKS * batch_size))
+
+
 def empty_fit() -> None:
     module, loader = _Module(), DataLoader(*workloads.dataset("mlp"))
     start = time.perf_counter()

@@ -1,16 +1,16 @@
 """The models, data and meter that all programs share."""
 
 import json
+import os
 import resource
 import time
 from pathlib import Path
 
 import torch
-import torch_xla.core.xla_model as xm
-import torch_xla.debug.metrics as counters
-import torch_xla.runtime as xr
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+
+from lightning_tpu.backend import XLA, installed_backend
 
 RANKS = 2
 _SHAPES = {"mlp": (32, 64), "transformer": (8, 64, 256)}
@@ -59,6 +59,8 @@ class Rows(torch.utils.data.Dataset):
 
 def counter(name: str) -> tuple[int, float]:
     """How often torch_xla has done something in this process, and the seconds that took."""
+    import torch_xla.debug.metrics as counters
+
     count, nanoseconds, _ = counters.metric_data(name) or (0, 0, ())
     return count, nanoseconds / 1e9
 
@@ -78,15 +80,33 @@ class Meter:
     def __init__(self, model: str) -> None:
         self._first, self._steps = _STEPS[model]
         self.steps = self._first + self._steps + 1  # that the program must run
-        self._start: list[float] = []
+        self._start: dict[str, float] = {}
 
     def step(self, index: int) -> None:
-        if index not in (self._first, self._first + self._steps) or xr.global_ordinal() != 0:
+        if index not in (self._first, self._first + self._steps):
             return
-        xm.wait_device_ops()
-        names = ("ExecuteTime", "TransferFromDeviceTime", "CompileTime")
-        now = [1000 * time.perf_counter(), *(counter(name)[0] for name in names)]
-        if self._start:
-            per_step = [(after - before) / self._steps for before, after in zip(self._start, now, strict=True)]
-            report(**dict(zip(("ms", "graphs", "reads", "compilations"), per_step, strict=True)))
-        self._start = now
+        if now := _xla_counts() if installed_backend() == XLA else _torchtpu_counts():
+            now = {"ms": 1000 * time.perf_counter(), **now}
+            if self._start:
+                report(**{name: (now[name] - before) / self._steps for name, before in self._start.items()})
+            self._start = now
+
+
+def _xla_counts() -> dict[str, float]:
+    """Waits for the device. On other ranks than 0 there are none."""
+    import torch_xla.core.xla_model as xm
+    import torch_xla.runtime as xr
+
+    if xr.global_ordinal() != 0:
+        return {}
+    xm.wait_device_ops()
+    graphs = "ExecuteReplicatedTime" if xr.is_spmd() else "ExecuteTime"
+    names = {"graphs": graphs, "reads": "TransferFromDeviceTime", "compilations": "CompileTime"}
+    return {figure: counter(name)[0] for figure, name in names.items()}
+
+
+def _torchtpu_counts() -> dict[str, float]:
+    if os.environ["RANK"] != "0":
+        return {}
+    torch.accelerator.synchronize()
+    return {"programs": torch.tpu._get_cache_requests(), "compilations": torch.tpu._get_cache_misses()}
