@@ -307,6 +307,19 @@ def test_renamed_key_and_swapped_values_among_several_dicts():
     assert root.numbered == [{0: 1, 1: 2}, {0: 1, 1: 3}]
 
 
+def test_change_in_an_object_that_is_only_a_key():
+    key = Holder(seen=0)
+    root = Holder(rows=[{"a": 1}, {"a": 1, key: 2}, {}])
+    assert _hand_back(lambda: setattr(key, "seen", 1), root) == (None, [])
+    assert key.seen == 1
+
+
+def test_equal_value_of_another_type_is_a_change():
+    root = Holder(rows=[{"a": 1}, {"a": 1}])
+    _hand_back(lambda: root.rows[1].update(a=True), root)
+    assert [type(row["a"]) for row in root.rows] == [int, bool]
+
+
 def test_one_change_among_many_objects():
     rows = [{"id": index, "tags": []} for index in range(110_000)]
     root, row = Holder(rows=rows), rows[105_000]

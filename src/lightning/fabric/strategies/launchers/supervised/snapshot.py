@@ -42,7 +42,7 @@ _IN_MEMORY = (io.StringIO, io.BytesIO, queue.Queue, queue.SimpleQueue, threading
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Semaphore, threading.local)
 _MODULE_TABLES = frozenset(vars(Module()))  # a module's weights, submodules and hooks
 _FEW_TYPES = 3  # up to which a pass in C for each is faster than one in Python
-_BATCH = 2048  # objects to a watch: a change in one has the others of its watch compared one by one
+_BATCH = 512  # objects to a watch: a change in one has the others of its watch compared one by one
 
 
 class _Place(NamedTuple):

@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from contextlib import suppress
 from itertools import chain, compress, count
-from operator import is_, is_not
+from operator import is_not
 from typing import Any, NamedTuple, Optional
 
 import numpy as np
@@ -78,27 +78,27 @@ class _Items(_Watch):
         if self.before is None:
             sizes, *columns = self._columns(self.objects)
             # The garbage collector stops visiting a tuple that holds only numbers and strings
-            self.before = list(sizes), [tuple(_flatten(column)) for column in columns]
+            self.before = list(sizes), list(map(tuple, columns))
 
     def changes(self, known: Mapping[int, int], replaced: set[int]) -> Iterator[_Change]:
-        def is_same(old: list, new: Iterable) -> bool:
-            return all(map(is_, old, new)) and (not replaced or replaced.isdisjoint(map(id, old)))
+        def is_same(old: tuple, new: Iterable) -> bool:
+            return _addresses(old) == _addresses(tuple(new)) and (not replaced or replaced.isdisjoint(map(id, old)))
 
         old_sizes, old_columns = self.before
         sizes, *columns = self._columns(self.objects)
-        if list(sizes) == old_sizes and all(map(is_same, old_columns, map(_flatten, columns))):
+        if list(sizes) == old_sizes and all(map(is_same, old_columns, columns)):
             return
         start = 0
         for obj, size in zip(self.objects, old_sizes):
             old = [column[start : start + size] for column in old_columns]
-            new = [list(_flatten(column)) for column in self._columns([obj])[1:]]
+            new = list(map(list, self._columns([obj])[1:]))
             start += size
-            if len(new[0]) != size or not all(map(is_same, old, new)):
+            if not all(map(is_same, old, new)):
                 yield from self._describe(obj, old, new, replaced)
 
     def _columns(self, objects: list[Any]) -> tuple[Iterable, ...]:
-        """The size of each object, and then one or more iterables of that size for each."""
-        return map(self.base.__len__, objects), map(self.base.__iter__, objects)
+        """The size of each object, and then one or more columns, in which each object has that many places."""
+        return map(self.base.__len__, objects), _flatten(map(self.base.__iter__, objects))
 
     def _describe(self, obj: Any, old: list[list], new: list[list], replaced: set[int]) -> Iterator[_Change]:
         if self.base in (tuple, frozenset):
@@ -111,16 +111,20 @@ class _Items(_Watch):
 
 
 class _Entries(_Items):
+    """``gc.get_referents`` lists the values of dicts four times as fast, and their keys too unless all are strings."""
+
+    def children(self) -> list[list]:
+        keys, values = super().children()
+        only_values = type(self.objects[0]) is dict and len(gc.get_referents(*self.objects)) == len(values)
+        return [values] if only_values else [keys, values]
+
     def _columns(self, objects: list[Any]) -> tuple[Iterable, ...]:
         if type(objects[0]) is dict:
-            # This lists the values four times as fast, unless a key that is no string makes it list the keys too
             sizes, values = list(map(len, objects)), gc.get_referents(*objects)
-            return (
-                sizes,
-                objects,
-                [values] if len(objects) > 1 and len(values) == sum(sizes) else map(dict.values, objects),
-            )
-        return map(dict.__len__, objects), map(self.base.__iter__, objects), map(self.base.values, objects)
+            only_values = len(objects) > 1 and len(values) == sum(sizes)
+            return sizes, _flatten(objects), values if only_values else _flatten(map(dict.values, objects))
+        keys, items = map(self.base.__iter__, objects), map(self.base.values, objects)
+        return map(dict.__len__, objects), _flatten(keys), _flatten(items)
 
     def _describe(self, obj: Any, old: list[list], new: list[list], replaced: set[int]) -> Iterator[_Change]:
         yield _Change(_write_entries, obj, (self.base, *new))
@@ -131,7 +135,7 @@ class _Attributes(_Items):
 
     def _columns(self, objects: list[Any]) -> tuple[Iterable, ...]:
         tables = self._tables(objects)
-        return map(len, tables), tables, map(dict.values, tables)
+        return map(len, tables), _flatten(tables), _flatten(map(dict.values, tables))
 
     def _tables(self, objects: list[Any]) -> list[dict]:
         return list(map(vars, objects))
@@ -277,6 +281,11 @@ class _Clients(_Attributes):
 
     def _describe(self, obj: Any, old: list[list], new: list[list], replaced: set[int]) -> Iterator[_Change]:
         yield _refuse(obj, f"a {type(obj).__name__} holds a thread, process or socket")
+
+
+def _addresses(items: tuple) -> bytes:
+    """The ``id`` of each item, read from the tuple's memory in one go."""
+    return bytes((ctypes.c_void_p * len(items)).from_address(id(items) + tuple.__basicsize__))
 
 
 def _refuse(obj: Any, reason: str) -> _Change:
