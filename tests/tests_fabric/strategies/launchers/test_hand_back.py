@@ -5,6 +5,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import gc
 import io
 import itertools
 import multiprocessing
@@ -327,6 +328,20 @@ def test_one_change_among_many_objects():
     assert root.rows is rows
     assert rows[-1] is rows[105_000] is row
     assert [index for index, item in enumerate(rows) if item["tags"]] == [105_000, 110_000]
+
+
+@pytest.mark.parametrize("collects", [True, False])
+def test_garbage_collector_stays_as_the_script_has_set_it(collects):
+    frozen = Holder()
+    gc.freeze()
+    gc.enable() if collects else gc.disable()
+    try:
+        assert _hand_back(gc.isenabled, Holder()) == (collects, [])
+        assert gc.isenabled() == collects
+        assert id(frozen) not in map(id, gc.get_objects())
+    finally:
+        gc.unfreeze()
+        gc.enable()
 
 
 def _second_parametrization(model):
