@@ -3,7 +3,10 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Optional
+
+from lightning.fabric.utilities.overriding import _overriding
 
 log = logging.getLogger(__name__)
 
@@ -61,3 +64,10 @@ class _RankContext(threading.local):
 
 
 _context = _RankContext()
+
+
+def _refusing_collectives(reason: str) -> AbstractContextManager:
+    def refuse(name: str) -> None:
+        raise RuntimeError(f"A collective, {name}, would hang here. {reason}")
+
+    return _overriding(_context, on_collective=refuse)

@@ -15,7 +15,7 @@ from lightning.fabric.strategies.launchers.supervised.portable import _Portable
 from lightning.fabric.strategies.launchers.supervised.rerun import _is_script_rank
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.pending_writes import _finish_writes
-from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.rank_context import _context, _refusing_collectives
 from lightning.fabric.utilities.replicas import _Owners, _owners_of
 from lightning.fabric.utilities.streams import _checked, _is_sharded
 from lightning.fabric.utilities.torchtpu.gathering import _gather_objects
@@ -165,10 +165,7 @@ class TorchTPUStrategy(TorchTPUDDPStrategy):
         return self.num_nodes > 1 and _host_group() is not None
 
     def _without_collectives(self, reason: str) -> AbstractContextManager:
-        def refuse(name: str) -> None:
-            raise RuntimeError(f"A collective, {name}, would hang here. {reason}")
-
-        return _overriding(_context, on_collective=refuse)
+        return _refusing_collectives(reason)
 
     @contextmanager
     def _as_one_device(self) -> Iterator[None]:

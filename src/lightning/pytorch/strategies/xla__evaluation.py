@@ -5,8 +5,7 @@ import torch
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
-from lightning.fabric.utilities.overriding import _overriding
-from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.rank_context import _refusing_collectives
 from lightning.fabric.utilities.xla.objects import _gather_objects
 from lightning.pytorch.plugins import XLAPrecision
 from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
@@ -45,7 +44,4 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         return _gather_objects(results, "alignment of logged values") or []
 
     def _without_collectives(self, reason: str) -> AbstractContextManager:
-        def refuse(name: str) -> None:
-            raise RuntimeError(f"A collective, {name}, would hang here. {reason}")
-
-        return _overriding(_context, on_collective=refuse)
+        return _refusing_collectives(reason)
