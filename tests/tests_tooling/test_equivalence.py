@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, default_collate
@@ -23,6 +23,7 @@ from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork
 from tests_pytorch.helpers.xla import Regression, cpu_trainer, points, shuffled_as_on_tpu, tpu_trainer
+from tests_tooling.properties import job_settings
 
 
 class Pair(NamedTuple):
@@ -117,14 +118,7 @@ def _run(trainer, model, train_loader, loader):
 @pytest.mark.emulated
 @pytest.mark.time_limit(3600)
 def test_n_cores_give_what_one_device_gives(tmp_path):
-    @settings(
-        max_examples=int(os.environ.get("EXAMPLES", 6)),
-        derandomize=True,
-        deadline=None,
-        database=None,
-        phases=[Phase.explicit, Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
+    @job_settings(examples=6)
     @given(
         topology=st.builds(Topology.parse, st.sampled_from(["2x1", "1x2", "3x1", "2x2"]), st.booleans()),
         rows=st.integers(1, 40),

@@ -1,13 +1,12 @@
 """A sharded model against one CPU device. ``EXAMPLES=100`` searches further than CI does."""
 
-import os
 import pickle
 import tempfile
 from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lightning.pytorch import strategies
@@ -15,6 +14,7 @@ from lightning_tpu.isolation import run_in_fork
 from tests_fabric.helpers.shards import RULES
 from tests_pytorch.helpers.shards import LanguageModel, sentences
 from tests_pytorch.helpers.xla import cpu_trainer, tpu_trainer
+from tests_tooling.properties import job_settings
 
 TENSOR_SIZES = st.sampled_from([1, 2, 4, 8])
 
@@ -22,14 +22,7 @@ TENSOR_SIZES = st.sampled_from([1, 2, 4, 8])
 @pytest.mark.emulated("v5e-8")
 @pytest.mark.time_limit(3600)
 def test_shards_give_what_one_device_gives():
-    @settings(
-        max_examples=int(os.environ.get("EXAMPLES", 5)),
-        derandomize=True,
-        deadline=None,
-        database=None,
-        phases=[Phase.explicit, Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
+    @job_settings(examples=5)
     @given(
         meshes=st.tuples(TENSOR_SIZES, TENSOR_SIZES),
         kind=st.sampled_from(["full", "sharded"]),
