@@ -87,7 +87,7 @@ CASES = {
     "import lightning": Case(_both("import_lightning", module="importing"), rounds=3),
     **{
         f"hand-back, {count:,} objects": Case({"ours": ("hand_back", "hand_back", {"objects": count})}, rounds)
-        for count, rounds in ((100_000, 31), (1_000_000, 5))
+        for count, rounds in ((100_000, 9), (1_000_000, 5))
     },
     **{
         f"prediction, {interval}, {rows:,} rows": Case(_prediction(rows=rows, interval=interval), rounds, ("stock",))

@@ -1,8 +1,7 @@
 """What every rank of a launch runs, and what the main process gets back from it."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import Any, Optional
 
@@ -53,8 +52,7 @@ class _Job:
         self.loggers = list(loggers)
         roots = sorted(stateful, key=lambda obj: not isinstance(obj, Module))
         roots = list({id(obj): obj for obj in (*roots, *(_optimizers_of(roots) if self.may_train() else ()))}.values())
-        with _born_old():
-            self.snapshot = _Snapshot(roots, [*constants, *self.loggers], self.ignores)
+        self.snapshot = _Snapshot(roots, [*constants, *self.loggers], self.ignores)
         self._rank_data: Optional[set[tuple[int, str]]] = None
         self.device_seed = _seed_for_devices()
         self._random_states: Optional[dict[str, Any]] = None
@@ -137,21 +135,6 @@ class _Job:
                 f"{message} Here it is as it was before the run, and checkpoints that were saved during the run are"
                 " complete. To have the rest come back, delete the attribute at the end, for example in `teardown`."
             )
-
-
-@contextmanager
-def _born_old() -> Iterator[None]:
-    """Puts what is made in the garbage collector's oldest generation. On its way there, it would be visited twice."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-        if not gc.get_freeze_count():  # what the script has frozen stays so
-            gc.freeze()
-            gc.unfreeze()
-    finally:
-        if collects:
-            gc.enable()
 
 
 def _optimizers_of(roots: list[Any]) -> list[Any]:

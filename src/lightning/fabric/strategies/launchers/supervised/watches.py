@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from contextlib import suppress
 from itertools import chain, compress, count
-from operator import is_not
+from operator import is_, is_not
 from typing import Any, NamedTuple, Optional
 
 import numpy as np
@@ -77,12 +77,11 @@ class _Items(_Watch):
     def mark(self, known: Mapping[int, int]) -> None:
         if self.before is None:
             sizes, *columns = self._columns(self.objects)
-            # The garbage collector stops visiting a tuple that holds only numbers and strings
             self.before = list(sizes), list(map(tuple, columns))
 
     def changes(self, known: Mapping[int, int], replaced: set[int]) -> Iterator[_Change]:
         def is_same(old: tuple, new: Iterable) -> bool:
-            return _addresses(old) == _addresses(tuple(new)) and (not replaced or replaced.isdisjoint(map(id, old)))
+            return all(map(is_, old, new)) and (not replaced or replaced.isdisjoint(map(id, old)))
 
         old_sizes, old_columns = self.before
         sizes, *columns = self._columns(self.objects)
@@ -93,7 +92,7 @@ class _Items(_Watch):
             old = [column[start : start + size] for column in old_columns]
             new = list(map(list, self._columns([obj])[1:]))
             start += size
-            if not all(map(is_same, old, new)):
+            if len(new[0]) != size or not all(map(is_same, old, new)):
                 yield from self._describe(obj, old, new, replaced)
 
     def _columns(self, objects: list[Any]) -> tuple[Iterable, ...]:
@@ -111,18 +110,9 @@ class _Items(_Watch):
 
 
 class _Entries(_Items):
-    """``gc.get_referents`` lists the values of dicts four times as fast, and their keys too unless all are strings."""
-
-    def children(self) -> list[list]:
-        keys, values = super().children()
-        only_values = type(self.objects[0]) is dict and len(gc.get_referents(*self.objects)) == len(values)
-        return [values] if only_values else [keys, values]
+    """The keys and values of a dict."""
 
     def _columns(self, objects: list[Any]) -> tuple[Iterable, ...]:
-        if type(objects[0]) is dict:
-            sizes, values = list(map(len, objects)), gc.get_referents(*objects)
-            only_values = len(objects) > 1 and len(values) == sum(sizes)
-            return sizes, _flatten(objects), values if only_values else _flatten(map(dict.values, objects))
         keys, items = map(self.base.__iter__, objects), map(self.base.values, objects)
         return map(dict.__len__, objects), _flatten(keys), _flatten(items)
 
@@ -281,11 +271,6 @@ class _Clients(_Attributes):
 
     def _describe(self, obj: Any, old: list[list], new: list[list], replaced: set[int]) -> Iterator[_Change]:
         yield _refuse(obj, f"a {type(obj).__name__} holds a thread, process or socket")
-
-
-def _addresses(items: tuple) -> bytes:
-    """The ``id`` of each item, read from the tuple's memory in one go."""
-    return bytes((ctypes.c_void_p * len(items)).from_address(id(items) + tuple.__basicsize__))
 
 
 def _refuse(obj: Any, reason: str) -> _Change:
