@@ -3,17 +3,15 @@
 import importlib.util
 import os
 import re
-from pathlib import Path
 
 import pytest
 
 from lightning_tpu.backend import TORCHTPU, installed_backend
-from lightning_tpu.catalog import all_fixes
 from lightning_tpu.emulator.activation import emulate_here
 from lightning_tpu.emulator.environment import Settings, offline_variables
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork, switch_threads_only_when_blocked
-from tests_tooling import backends
+from support import backends
 
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 ON_TORCHTPU = installed_backend() == TORCHTPU
@@ -66,18 +64,11 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("stock"):
         items[:] = [item for item in items if item.get_closest_marker("stock")]
     for item in items:
-        if not config.getoption("stock") and _is_superseded(item):
-            item.add_marker(pytest.mark.skip(reason="a later fix replaces this one, so it runs in the export alone"))
         if not (HAS_XLA or ON_TORCHTPU) and _topology(item) is not None:
             item.add_marker(pytest.mark.skip(reason="torch-xla has wheels for Linux x86-64 only"))
     importlib.import_module("lightning")
     if HAS_XLA and not config.getoption("hardware"):
         importlib.import_module("lightning_tpu.emulator.custom_call").entry_points()
-
-
-def _is_superseded(item):
-    path = item.path.relative_to(Path(__file__).parent).as_posix()
-    return any(item.originalname in fix.removes.get(path, ()) for fix in all_fixes())
 
 
 def _topology(item):

@@ -51,9 +51,11 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--check", action="store_true", help="also run a short self-test on the TPU")
     doctor.set_defaults(run=_doctor)
 
-    export = commands.add_parser("upstream", help="commit the fixes to a clone of Lightning")
+    export = commands.add_parser("upstream", help="commit pull requests, or the whole fork, to a clone of Lightning")
     export.add_argument("clone", type=Path)
-    export.add_argument("--fix", action="append", default=[], help="only this fix and what it needs")
+    export.add_argument(
+        "--fix", action="append", default=[], help="only this pull request, after those that it builds on"
+    )
     export.add_argument(
         "--issue", type=_issue, action="append", default=[], metavar="N", help="only what closes Lightning's issue N"
     )
@@ -61,9 +63,9 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("--descriptions", type=Path, default=Path("build/upstream"), metavar="DIR")
     export.set_defaults(run=_export)
 
-    verify = commands.add_parser("verify", help="export each fix for upstream alone, and check and test it")
+    verify = commands.add_parser("verify", help="export each pull request alone, and check and test it")
     verify.add_argument("clone", type=Path)
-    verify.add_argument("--fix", action="append", default=[], help="only this fix")
+    verify.add_argument("--fix", action="append", default=[], help="only this pull request")
     verify.add_argument("--issue", type=_issue, action="append", default=[], metavar="N", help="only this series")
     verify.add_argument("--topology", help="emulate this for every TPU test, in place of the test's own")
     verify.add_argument("--no-tests", action="store_true", help="check only sizes, lint, unused code and patches")

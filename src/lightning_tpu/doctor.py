@@ -6,9 +6,8 @@ import platform
 from importlib import metadata
 
 from lightning_tpu import EMULATE_VARIABLE
-from lightning_tpu.catalog import all_fixes
 from lightning_tpu.emulator.environment import Settings, offline_variables
-from lightning_tpu.graft.apply import describe_skipped, statuses
+from lightning_tpu.graft.apply import describe_off, statuses
 from lightning_tpu.table import print_table
 
 _PACKAGES = ("lightning-tpu", "lightning", "pytorch-lightning", "torch", "torch-xla", "torch-tpu", "libtpu")
@@ -63,10 +62,9 @@ def doctor(check: bool) -> int:
     if os.environ.get("LIGHTNING_TPU") == "0":
         problems.append("LIGHTNING_TPU=0 has turned all fixes off. Unset it.")
     else:
-        listed = [(fix.name, str(fixes[fix.name]), fix.part_of) for fix in all_fixes() if fixes]
-        print_table(("Fix", "Status", "Part of"), listed)
-        if skipped := describe_skipped(fixes) if fixes else ["all: they could not be applied."]:
-            listing = "".join(f"\n  {line}" for line in skipped)
+        print_table(("Fixes", "Status"), [(name, status.state) for name, status in fixes.items()])
+        if off := describe_off(fixes) if fixes else ["all: they could not be applied."]:
+            listing = "".join(f"\n  {line}" for line in off)
             problems.append(
                 f"Some fixes are off. Upgrade lightning-tpu, or install a Lightning that it supports.{listing}"
             )

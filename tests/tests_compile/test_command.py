@@ -7,9 +7,9 @@ import pytest
 
 from lightning_tpu.check.compiler import Compiler, find_library
 from lightning_tpu.check.targets import GIB, Target
+from support.commands import ROOT, run
+from tests_end_to_end.test_finetune import _downloaded  # noqa: F401
 from tests_tooling.check_helpers import MODEL, _overlay, check, line_of  # noqa: F401
-from tests_tooling.commands import ROOT, run
-from tests_tooling.test_finetune import _downloaded  # noqa: F401
 from tests_tooling.test_packaging import _environment_with_our_dependencies, _source_copy
 
 pytestmark = pytest.mark.usefixtures("_overlay")

@@ -8,7 +8,7 @@ import pytest
 
 from lightning_tpu.check import sandbox
 from lightning_tpu.isolation import run_in_fork
-from tests_tooling.commands import CLI, run
+from support.commands import CLI, run
 
 MODEL = """
 import torch

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests_tooling.commands import ROOT, run
+from support.commands import ROOT, run
 
 
 def test_a_ratio_pairs_the_rounds():

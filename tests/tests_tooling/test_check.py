@@ -10,9 +10,9 @@ import fsspec
 import pytest
 
 from lightning_tpu.check.targets import Target
+from support.commands import CLI, run
+from tests_end_to_end.test_object_store import start_store
 from tests_tooling.check_helpers import MODEL, _overlay, check, line_of  # noqa: F401
-from tests_tooling.commands import CLI, run
-from tests_tooling.test_object_store import start_store
 
 pytestmark = [pytest.mark.emulated, pytest.mark.usefixtures("_overlay")]
 

@@ -10,7 +10,7 @@ import torch
 
 from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator.topology import Topology
-from tests_tooling.commands import CLI, run, run_script
+from support.commands import CLI, run, run_script
 
 
 def _save(_index, function):

@@ -11,7 +11,7 @@ from lightning_tpu import EMULATE_VARIABLE
 from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.interconnect import Link
-from tests_tooling.commands import CLI, run
+from support.commands import CLI, run
 
 
 @pytest.mark.emulated

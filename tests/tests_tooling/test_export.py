@@ -8,14 +8,16 @@ import libcst as cst
 import pytest
 
 import lightning
-from lightning_tpu.catalog import all_fixes, with_needs
+from lightning_tpu.graft.groups import EDITS
 from lightning_tpu.graft.plan import plan
-from lightning_tpu.upstream import ExportError
+from lightning_tpu.upstream import ExportError, our_tests
+from lightning_tpu.upstream.changelog import HEADINGS
+from lightning_tpu.upstream.changes import FOLDER, fork, pull_requests, with_earlier
 from lightning_tpu.upstream.export import export
 from lightning_tpu.upstream.inline import edited_function
 from lightning_tpu.upstream.review import unused_names
 from lightning_tpu.upstream.syntax import code_of
-from tests_tooling.commands import CLI, run
+from support.commands import CLI, ROOT, run
 
 RUN_IF = "import pytest\n\n\ndef RunIf(**needs):\n    return pytest.mark.skipif(False, reason='', **needs)\n"
 REPORTS = {19035: 100, 18131: 150, 11417: 400}
@@ -53,13 +55,37 @@ def commit(clone):
     git(clone, "commit", "-qm", "Change")
 
 
+def test_pull_requests_are_documented_and_have_a_regression_test():
+    changelog, listing = ((ROOT / name).read_text() for name in ("CHANGELOG.md", "pull_requests/README.md"))
+    assert [name for name in pull_requests() if f"`{name}`" not in listing] == []
+    assert [number for number in fork().issues if f"issues/{number})" not in changelog] == []
+    for change in (*pull_requests().values(), fork()):
+        assert set(change.issues) <= set(fork().issues), change.name
+        assert all(line.split()[0] in HEADINGS for lines in change.changelog.values() for line in lines), change.name
+        markers = {test: our_tests.markers_of(test) for test in change.all_tests}
+        assert any(
+            "stock" in its or not our_tests.is_products(test.partition("::")[0]) for test, its in markers.items()
+        )
+
+
+def test_each_variant_is_used_and_pull_requests_that_share_a_member_are_in_order():
+    used, editors = set(), {}
+    for change in pull_requests().values():
+        for member in change.members:
+            used.add(change.file_of(member))
+            assert editors.setdefault(member, change) in with_earlier([change.name]), member
+            editors[member] = change
+    assert {file for file in used if not file.is_relative_to(EDITS)} == set(FOLDER.glob("*/src/**/*.py"))
+
+
 @pytest.mark.emulated
 @pytest.mark.time_limit(600)
-def test_every_fix_exports_and_the_reports_pass_on_the_exported_tree(clone, tmp_path):
+def test_the_fork_exports_and_the_reports_pass_on_the_exported_tree(clone, tmp_path):
+    export(clone, [], "reports", tmp_path / "descriptions", REPORTS)  # which the fork must take the place of
     run(CLI, "upstream", clone, "--descriptions", tmp_path / "descriptions")
     assert git(clone, "branch", "--show-current").strip() == "tpu-fixes"
     assert git(clone, "status", "--porcelain") == ""
-    assert git(clone, "log", "--reverse", "--format=%s", "master..").splitlines() == [fix.title for fix in all_fixes()]
+    assert git(clone, "log", "--reverse", "--format=%s", "reports..").splitlines() == [fork().title]
     statuses = plan({package: clone / "src/lightning" / package for package in ("fabric", "pytorch")})
     assert {str(status) for status in statuses.values()} == {"already upstream"}
 
@@ -73,7 +99,7 @@ def test_every_fix_exports_and_the_reports_pass_on_the_exported_tree(clone, tmp_
     old_file = (clone / "tests/tests_fabric/plugins/precision/test_xla.py").read_text()
     assert "assert [ 1 ]" in old_file
     assert "'old'" not in old_file
-    description = (tmp_path / "descriptions/rank-zero.md").read_text()
+    description = (tmp_path / "descriptions/fork.md").read_text()
     assert all(part in description for part in ("## Symptom", "## Cause", "(emulated)", "Fixes #19035"))
     assert "issues/19035" in (clone / "src/lightning/pytorch/CHANGELOG.md").read_text()
 
@@ -108,11 +134,11 @@ def test_the_three_reports_export_small_and_pass_their_tests_alone(clone):
         assert int(size) <= limit
 
 
-def test_one_fix_brings_what_it_needs_and_is_skipped_the_second_time(clone, tmp_path):
+def test_one_pull_request_brings_what_it_needs_and_is_skipped_the_second_time(clone, tmp_path):
     export(clone, ["named-barriers"], "first", tmp_path / "descriptions")
-    titles = [fix.title for fix in with_needs(["named-barriers"])]
+    titles = [change.title for change in with_earlier(["named-barriers"])]
     assert git(clone, "log", "--reverse", "--format=%s", "master..").splitlines() == titles
-    assert 1 < len(titles) < len(all_fixes())
+    assert 1 < len(titles) < len(pull_requests())
     _assert_no_unused_helper(clone)
 
     report = export(clone, ["broadcast", "collectives"], "second", tmp_path / "descriptions")
@@ -134,7 +160,7 @@ def _change_a_method(clone):
         (lambda clone: git(clone, "branch", "tpu-fixes"), [], "The branch tpu-fixes exists already"),
         (lambda clone: (clone / "src/lightning/fabric/fabric.py").unlink(), [], "is not a clone of Lightning"),
         (_change_a_method, [], "Lightning has changed pytorch/strategies/xla.py::XLAStrategy.remove_checkpoint"),
-        (lambda clone: None, ["typo"], "No fix is named typo. The fixes are: no-metadata-query"),
+        (lambda clone: None, ["typo"], "No pull request is named typo. They are: atomic-checkpoints"),
         (lambda clone: git(clone, "config", "user.name", ""), ["device-stats"], "commit-tree.*failed"),
     ],
     ids=["dirty", "branch", "not lightning", "changed method", "unknown fix", "no git identity"],

@@ -8,8 +8,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from lightning_tpu.catalog import EDITS, FIXES
-from tests_tooling.commands import CLI, ROOT, run
+from lightning_tpu.graft.groups import EDITS
+from support.commands import CLI, ROOT, run
 
 
 def _source_copy(folder):
@@ -34,7 +34,6 @@ def test_wheel_built_from_the_sdist_holds_the_edits_and_nothing_of_lightning(tmp
     names = set(zipfile.ZipFile(wheel).namelist())
     assert names >= {f"lightning_tpu/edits/{path.relative_to(EDITS).as_posix()}" for path in EDITS.rglob("*.py")}
     assert names >= {"lightning_tpu.pth", "lightning_tpu/graft/fingerprints.json"}
-    assert names >= {f"lightning_tpu/fixes/{path.name}" for path in FIXES.iterdir()}
     assert all(name.startswith("lightning_tpu") for name in names)
 
 

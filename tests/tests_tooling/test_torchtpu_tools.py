@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 
 from lightning.fabric import Fabric
-from tests_tooling.commands import CLI, ROOT, run, run_script
+from support.commands import CLI, ROOT, run, run_script
 
 REFUSED = {
     "a CPU tensor": lambda ones: dist.all_reduce(ones.cpu()),

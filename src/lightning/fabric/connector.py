@@ -1,16 +1,45 @@
 from lightning.fabric import connector as upstream
-from lightning.fabric.strategies import DDPStrategy
-from lightning.fabric.utilities.rank_zero import rank_zero_info
+from lightning.fabric.accelerators.torchtpu import TorchTPUAccelerator
+from lightning.fabric.plugins import MixedPrecision, Precision
+from lightning.fabric.strategies import DDPStrategy, DeepSpeedStrategy, ModelParallelStrategy, SingleDeviceStrategy
+from lightning.fabric.strategies.single_torchtpu import SingleDeviceTorchTPUStrategy, _OnTorchTPU
+from lightning.fabric.strategies.torchtpu import TorchTPUStrategy
+from lightning.fabric.strategies.torchtpu_model_parallel import TorchTPUModelParallelStrategy
+from lightning.fabric.utilities.ddp_flag import _replace_ddp
+from lightning.fabric.utilities.torchtpu.choice import _choose_torchtpu, _is_mixed, _move_to_torchtpu, _require_own
 from lightning_tpu.graft import Amend, original
+
+# Each of Lightning's strategies that can run on TorchTPU, and what it runs as
+_ON_TORCHTPU: dict[type, type] = {
+    SingleDeviceStrategy: SingleDeviceTorchTPUStrategy,
+    DDPStrategy: TorchTPUStrategy,
+    ModelParallelStrategy: TorchTPUModelParallelStrategy,
+}
 
 
 class _Connector(upstream._Connector, metaclass=Amend):
+    @staticmethod
+    def _choose_auto_accelerator() -> str:
+        if TorchTPUAccelerator.is_available():
+            return "tpu"
+        return original(_Connector._choose_auto_accelerator)()
+
+    def _set_parallel_devices_and_init_accelerator(self) -> None:
+        _choose_torchtpu(self, TorchTPUAccelerator)
+        original(_Connector._set_parallel_devices_and_init_accelerator)(self)
+
     def _check_strategy_and_fallback(self) -> None:
-        flag = self._strategy_flag
-        is_ddp = type(flag) is DDPStrategy or (isinstance(flag, str) and flag.partition("_")[0] == "ddp")
-        if is_ddp and self.accelerator._replaces_ddp is True:
-            self._strategy_flag = self._choose_strategy()
-            rank_zero_info(
-                f"The DDP strategy runs as the `{type(self.accelerator).__name__}`'s own, without its options."
-            )
+        _replace_ddp(self, DDPStrategy)
         original(_Connector._check_strategy_and_fallback)(self)
+
+    def _init_strategy(self) -> None:
+        original(_Connector._init_strategy)(self)
+        if isinstance(self.accelerator, TorchTPUAccelerator) and not isinstance(self.strategy, DeepSpeedStrategy):
+            _move_to_torchtpu(self, _ON_TORCHTPU)
+
+    def _check_and_init_precision(self) -> Precision:
+        if isinstance(self.accelerator, TorchTPUAccelerator):
+            _require_own(self.strategy, _OnTorchTPU)
+            if _is_mixed(self._precision_instance, self._precision_input, MixedPrecision):
+                return MixedPrecision("bf16-mixed", "tpu")
+        return original(_Connector._check_and_init_precision)(self)

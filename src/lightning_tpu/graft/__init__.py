@@ -1,4 +1,4 @@
-"""The two names that an edit in ``src/lightning`` may import from us. An export leaves no trace of either."""
+"""The three names that an edit in ``src/lightning`` may import from us. An export leaves no trace of them."""
 
 import sys
 from abc import ABCMeta
@@ -6,6 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+# Assigned to the name of a member of Lightning's that goes
+removed: Any = object()
 
 
 class Amend(ABCMeta):
@@ -24,10 +27,10 @@ class Amend(ABCMeta):
 
 
 def original(function: _F) -> _F:
-    """What lies beneath the calling function: an earlier layer, or upstream's version.
+    """Lightning's own version of the calling function.
 
     Grafting gives each function an ``original`` of its own, and an export writes that version's body in place of the
     call. ``function`` names it for readers and type checkers.
 
     """
-    raise RuntimeError(f"Nothing lies beneath this version of {function!r}. Call `original` in the member's own body.")
+    raise RuntimeError(f"Lightning has no version of {function!r} here. Call `original` in the member's own body.")

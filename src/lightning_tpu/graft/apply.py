@@ -10,11 +10,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from lightning_tpu.catalog import Member, all_fixes
-from lightning_tpu.graft.copies import replace_copies
+from lightning_tpu.graft import removed
+from lightning_tpu.graft.groups import GROUPS, package_of
 from lightning_tpu.graft.loader import STANDALONE, UNIFIED, Spelling, lightning_modules
+from lightning_tpu.graft.members import Member, members_of
 from lightning_tpu.graft.plan import Status, plan
-from lightning_tpu.graft.stock_files import stock_files
 
 # distribution: (its spelling, the packages it uses, the packages it holds)
 _DISTRIBUTIONS = {
@@ -24,7 +24,7 @@ _DISTRIBUTIONS = {
 }
 _XLA_STRATEGIES = ("XLAStrategy", "SingleDeviceXLAStrategy", "XLAFSDPStrategy")
 
-# distribution -> fix -> status, for each distribution that has been imported
+# distribution -> group -> status, for each distribution that has been imported
 statuses: dict[str, dict[str, Status]] = {}
 
 
@@ -38,58 +38,41 @@ def apply_fixes(distribution: str) -> None:
     gc.disable()
     try:
         statuses[distribution] = _apply(spelling, used, held)
-        skipped = describe_skipped(statuses[distribution])
+        off = describe_off(statuses[distribution])
     except Exception as error:
-        skipped = [f"all: {error!r}. On a TPU, logs, weights and predictions may be lost."]
+        off = [f"all: {error!r}. On a TPU, logs, weights and predictions may be lost."]
     finally:
         if collects:
             gc.enable()
-    if skipped:
-        _warn_when_a_tpu_is_used(spelling, held, skipped)
+    if off:
+        _warn_when_a_tpu_is_used(spelling, held, off)
 
 
-def describe_skipped(result: dict[str, Status]) -> list[str]:
-    """A line for each fix that is off: why, and what may be lost without it."""
-    return [
-        f"{fix.name}: {result[fix.name].reason}." + (f" You may lose {fix.loses}." if fix.loses else "")
-        for fix in all_fixes()
-        if result[fix.name].state == "skipped"
-    ]
+def describe_off(result: dict[str, Status]) -> list[str]:
+    """A line for each group that is off: why, and what may be lost without it."""
+    off = [group for group in GROUPS if result[group.name].state == "off"]
+    return [f"{group.name}: {result[group.name].reason}. You may lose {group.loses}." for group in off]
 
 
 def _apply(spelling: Spelling, used: tuple[str, ...], held: tuple[str, ...]) -> dict[str, Status]:
     if spelling not in sys.meta_path:
         sys.meta_path.append(spelling)  # last, so that a module which upstream has wins
-    folders = {package: Path(sys.modules[getattr(spelling, package)].__path__[0]) for package in used}
-    result = plan(folders, stock_files=stock_files(folders))
-    if any(status.state != "on" for status in result.values()):
-        replace_copies(spelling, {package: folders[package] for package in held})
-
-    edits, problems = {}, {}
-    sources = (member.source for status in result.values() for member in status.edits if member.package in held)
-    for source in dict.fromkeys(sources):
+    result = plan({package: Path(sys.modules[getattr(spelling, package)].__path__[0]) for package in used})
+    load = functools.cache(spelling.load_edit)
+    edits: dict[str, ModuleType] = {}
+    strategies: dict[str, str] = {}
+    for group in (group for group in GROUPS if result[group.name].state == "on"):
         try:
-            edits[source] = spelling.load_edit(source)
+            edits |= {path: load(path) for path in group.files if package_of(path) in held}
+            strategies |= {path: name for path, name in group.strategies.items() if package_of(path) in held}
         except Exception as error:
-            problems[source] = f"{source} does not load: {error!r}"
-    if problems:
-        result = plan(folders, problems)
-
-    def module_of(member: Member) -> ModuleType:
-        return importlib.import_module(spelling.module_name(member.path))
-
-    for status in result.values():
-        for member in status.edits:
-            if member.package in held and not member.is_docstring:
-                _graft(member, edits[member.source], module_of(member))
-        for member in status.removals:
-            owner, _, name = member.name.rpartition(".")
-            if owner and member.package in held:  # a module's function stays for those who import it
-                delattr(getattr(module_of(member), owner), name)
-    for fix in all_fixes():
-        for member in (Member(*item) for item in fix.strategies.items()):
-            if member.package in held and result[fix.name].state == "on":
-                _offer(module_of(member), member.name)
+            result[group.name] = Status("off", f"its edits don't load: {error!r}")
+    for path, edit in edits.items():
+        for member in members_of(path):
+            if not member.is_docstring:
+                _graft(member, edit, importlib.import_module(spelling.module_name(path)))
+    for path, name in strategies.items():
+        _offer(importlib.import_module(spelling.module_name(path)), name)
     return result
 
 
@@ -104,10 +87,16 @@ def _graft(member: Member, edit: ModuleType, upstream: ModuleType) -> None:
     owner, _, name = member.name.rpartition(".")
     target = getattr(upstream, owner) if owner else upstream
     ours = (edit.__amendments__[owner] if owner else vars(edit))[name]
+    if ours is removed:
+        if owner:  # a module's function stays for the libraries that import it
+            delattr(target, name)
+        return
     theirs = _functions(vars(target).get(name))
     if theirs and not owner:
         _rebind_imports(name, theirs[0], ours)
     for position, function in enumerate(_functions(ours)):
+        if inspect.unwrap(function).__globals__ is not vars(edit):  # it is Lightning's, or shared between edits
+            continue
         function.__module__ = upstream.__name__  # where pickle will look for it
         if position < len(theirs):
             _bind_original(inspect.unwrap(function), inspect.unwrap(theirs[position]))
@@ -137,13 +126,13 @@ def _functions(attribute: Any) -> list[Any]:
     return [attribute] if hasattr(attribute, "__code__") or hasattr(attribute, "__wrapped__") else []
 
 
-def _warn_when_a_tpu_is_used(spelling: Spelling, packages: tuple[str, ...], skipped: list[str]) -> None:
+def _warn_when_a_tpu_is_used(spelling: Spelling, packages: tuple[str, ...], off: list[str]) -> None:
     @functools.cache
     def warn_once() -> None:
-        listing = "".join(f"\n  {line}" for line in skipped)
+        listing = "".join(f"\n  {line}" for line in off)
         warnings.warn(
             f"These fixes of lightning-tpu are off:{listing}\nUpgrade lightning-tpu, or install a Lightning release"
-            " that it supports. `lightning-tpu doctor` lists every fix.",
+            " that it supports. `lightning-tpu doctor` says more.",
             stacklevel=4,
         )
 

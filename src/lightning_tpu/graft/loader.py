@@ -8,7 +8,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from lightning_tpu.catalog import EDITS
+from lightning_tpu.graft.groups import EDITS
 
 _EDITS_PREFIX = "lightning_tpu.edits_of."
 

@@ -1,53 +1,28 @@
 """Records the fingerprints of the upstream code that we amend: ``python -m lightning_tpu.graft.record FOLDER...``.
 
-Each folder is a ``lightning`` package whose amended functions someone has read against our edits. Fingerprints that
-are known already stay. The digests of whole files, which only make the import faster, become those of these folders.
+Each folder is a ``lightning`` package whose amended members someone has read against our edits. The fingerprints that
+are known already stay.
 """
 
-import functools
 import json
 import sys
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from lightning_tpu.catalog import all_fixes
-from lightning_tpu.graft import fingerprint, stock_files
-from lightning_tpu.graft.plan import changed_files
+from lightning_tpu.graft import fingerprint
+from lightning_tpu.graft.groups import edited_files
+from lightning_tpu.graft.members import definitions_in
 
 
 def record(folders: list[Path]) -> None:
-    known = {}
-    parse = functools.cache(fingerprint.parse)
-    layers = Counter(str(member) for fix in all_fixes() for member in fix.members + fix.removed_members)
-    for fix in all_fixes():
-        for member in fix.members + fix.removed_members:
-            found = [fingerprint.definitions(parse(folder / member.path), member.name) for folder in folders]
-            prints = {fingerprint.fingerprint(nodes) for nodes in found if nodes}
-            if layers[str(member)] > 1:  # a later layer must recognise the body inside an earlier one's export
-                bodies = (fingerprint.header_and_body(node)[1] for nodes in found for node in nodes)
-                prints.update(map(fingerprint.fingerprint, bodies))
-            if prints := prints.union(fingerprint.known_fingerprints().get(str(member), ())):
-                known[str(member)] = sorted(prints)
-    _write(fingerprint.KNOWN_FILE, known)
-    fingerprint.known_fingerprints.cache_clear()
-    record_stock_files(folders)
-
-
-def record_stock_files(folders: list[Path]) -> None:
-    digests = defaultdict(set)
-    for folder in folders:
-        packages = {package: folder / package for package in ("fabric", "pytorch")}
-        changed = changed_files(packages)
-        for path, digest in stock_files.digests(packages).items():
-            if path not in changed:
-                digests[path].add(digest)
-    _write(stock_files.DIGESTS_FILE, digests)
-
-
-def _write(file: Path, entries: Mapping[str, Collection[str]]) -> None:
-    lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(sorted(entries[name]))}" for name in sorted(entries))
-    file.write_text(f"{{\n{lines}\n}}\n")
+    lines = []
+    for path in sorted(edited_files()):
+        files = [fingerprint.parse(folder / path) for folder in folders]
+        for member in sorted(definitions_in(path)):
+            found = [fingerprint.definitions(file, member.name) for file in files]
+            known = fingerprint.known_fingerprints().get(str(member), [])
+            if prints := {*known, *(fingerprint.fingerprint(nodes) for nodes in found if nodes)}:
+                lines.append(f"  {json.dumps(str(member))}: {json.dumps(sorted(prints))}")
+    fingerprint.KNOWN_FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":

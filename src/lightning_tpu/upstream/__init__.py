@@ -1,7 +1,8 @@
-"""Writes the edits into a clone of Lightning, one commit per fix."""
+"""Writes the edits into a clone of Lightning, as pull requests or as the whole fork."""
 
 from pathlib import Path
 
+CHECKOUT = Path(__file__).parents[3]
 SOURCE = "src/lightning/"
 _LANDMARKS = (f"{SOURCE}fabric/fabric.py", f"{SOURCE}pytorch/trainer/trainer.py")
 

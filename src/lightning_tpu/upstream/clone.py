@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
@@ -12,6 +13,7 @@ from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 from lightning_tpu.upstream import ExportError, require_lightning
 
 RUFF = str(find_ruff_bin())
+_VERSIONS = 30
 _EMPTY_TYPE_IMPORTS = re.compile(r"^if TYPE_CHECKING:\n+    pass\n", re.MULTILINE)
 
 
@@ -40,6 +42,11 @@ class Clone:
         file = self.folder / path
         return file.read_text(encoding="utf-8") if file.is_file() else None
 
+    def history(self, path: str) -> Iterator[str]:
+        """The file's last versions before the export, from the newest on."""
+        for commit in self.git("log", f"--max-count={_VERSIONS}", "--format=%H", "--", path).split():
+            yield self._run(["git", "show", f"{commit}:{path}"], check=False)
+
     def read(self, path: str) -> str | None:
         for files in (self._staged, self._committed):
             if path in files:
@@ -52,11 +59,6 @@ class Clone:
             text = self._tidy(path, text)
         if text != self.read(path):
             self._staged[path] = text
-
-    def files_in(self, folder: str) -> list[str]:
-        on_disk = (path.relative_to(self.folder).as_posix() for path in (self.folder / folder).rglob("*.py"))
-        paths = {*on_disk, *self._committed, *self._staged}
-        return sorted(path for path in paths if path.startswith(f"{folder}/") and self.read(path) is not None)
 
     def commit(self, message: str) -> int:
         """Returns the number of lines that the commit adds to Python files under ``src``."""

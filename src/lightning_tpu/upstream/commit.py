@@ -1,173 +1,140 @@
-"""Writes one fix's changes into the clone."""
+"""Writes one change into the clone."""
 
 import ast
-import functools
-import importlib.util
 import re
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping
+from pathlib import PurePosixPath
 
-from lightning_tpu.catalog import EDITS, Fix, all_fixes, edited_path, new_modules
-from lightning_tpu.graft.copies import is_part_of
-from lightning_tpu.graft.fingerprint import defined_name, known_fingerprints
-from lightning_tpu.graft.plan import Status
-from lightning_tpu.upstream import SOURCE, ExportError, changelog
+from lightning_tpu.graft import fingerprint
+from lightning_tpu.graft.groups import EDITS, GROUPS, edited_files, new_modules
+from lightning_tpu.graft.members import Member
+from lightning_tpu.upstream import SOURCE, ExportError, changelog, our_tests
+from lightning_tpu.upstream.changes import Change, listed, pull_requests
 from lightning_tpu.upstream.clone import Clone
 from lightning_tpu.upstream.merge import Merge
-from lightning_tpu.upstream.our_tests import TESTS, as_upstream_writes_it, tests_in, tests_of
 from lightning_tpu.upstream.shake import shake
-from lightning_tpu.upstream.syntax import Import, imports_in, top_level_imports
+from lightning_tpu.upstream.syntax import module_name
+
+
+def holds(clone: Clone, change: Change) -> bool:
+    """A change is known by the tests that it adds, since a later one may have rewritten all of its code."""
+    added = [test.partition("::") for test in set(listed(change.tests)) - set(listed(change.replaces_tests))]
+    return bool(added) and all(name in our_tests.tests_in(clone.read(f"tests/{file}") or "") for file, _, name in added)
 
 
 class CommitWriter:
-    """Stages the files of one commit after another. ``notes`` collects what could not be done."""
+    """Stages the files of one commit after another. ``notes`` collects what could not be done.
 
-    def __init__(self, clone: Clone) -> None:
-        self._clone = clone
+    Args:
+        clone: Where to write.
+        held: The pull requests that the clone holds already.
+        stock: For each member that will be edited, a version of its file in which it is Lightning's own.
+
+    """
+
+    def __init__(self, clone: Clone, held: list[Change], stock: Mapping[Member, str]) -> None:
+        self._clone, self._held, self._stock = clone, list(held), stock
         self._licence = "".join(re.findall(r"\A(?:#.*\n)*", clone.base(f"{SOURCE}fabric/fabric.py") or ""))
-        self._sources = {source: SOURCE + edited_path(source) for fix in all_fixes() for source in fix.edits}
-        tests = [f"tests/{path.relative_to(TESTS).as_posix()}" for path in TESTS.glob("tests_[fp]*/**/*.py")]
-        self._test_files = [path for path in tests if PurePosixPath(path).name.startswith("test_")]
-        added = {SOURCE + path for path in new_modules()} | set(tests) - set(self._test_files)
-        self._new_modules = {path: _read(path) for path in sorted(added) if not path.endswith("/__init__.py")}
-        # The clone's own modules that happen to have the name of one of ours
-        self._namesakes = {
-            path
-            for path, ours in self._new_modules.items()
-            if (theirs := clone.base(path)) is not None and not is_part_of(ast.parse(theirs), ast.parse(ours))
-        }
-        self._written: dict[str, str | None] = {}
         self.notes: list[str] = []
 
-    def write(self, fix: Fix, status: Status) -> None:
-        self._write_edits(status)
-        self._offer_strategies(fix)
-        self._write_tests(fix)
-        self._write_new_modules()
-        for package, lines in fix.changelog.items():
+    def write(self, change: Change) -> None:
+        superseded = self._held if change.is_fork else []
+        self._held = [change] if change.is_fork else [*self._held, change]
+        self._write_edits(change, superseded)
+        self._write_tests(change, superseded)
+        self._write_new_modules(change)
+        if change.is_fork:
+            self._offer_strategies()
+        for package, lines in change.changelog.items():
             path = f"{SOURCE}{package}/CHANGELOG.md"
-            self._clone.write(path, changelog.with_lines(self._clone.read(path) or "", lines, fix.issues))
-        for page, text in fix.docs.items():
-            path = f"docs/{page.removeprefix('docs/')}"
-            if (theirs := self._clone.read(path)) is None:
-                self.notes.append(f"The clone has no {path}, so {fix.name} leaves the docs as they are.")
+            self._clone.write(path, changelog.with_lines(self._clone.read(path) or "", lines, change.issues))
+        parts = [*pull_requests().values(), change] if change.is_fork else [change]
+        for page, text in (item for part in parts if part not in superseded for item in part.docs.items()):
+            if (theirs := self._clone.read(f"docs/{page}")) is None:
+                self.notes.append(f"The clone has no docs/{page}, so {change.name} leaves the docs as they are.")
             else:
-                self._clone.write(path, f"{theirs.rstrip()}\n\n{text.rstrip()}\n")
+                self._clone.write(f"docs/{page}", f"{theirs.rstrip()}\n\n{text.rstrip()}\n")
 
-    def _write_edits(self, status: Status) -> None:
-        texts: dict[str, str] = {}
-        for source in dict.fromkeys(member.source for member in (*status.edits, *status.removals)):
-            path = SOURCE + edited_path(source)
-            theirs = texts.get(path) or self._clone.read(path) or ""
-            ours = _read(SOURCE + source) if source in self._sources else ""
-            merge = Merge(ours, theirs, self._stock_imports(path), _module(path))
-            for member in status.edits:
-                if member.source == source:
-                    merge.amend(member.name)
-            for member in status.removals:
-                if member.source == source:
+    def _write_edits(self, change: Change, superseded: list[Change]) -> None:
+        """What the variants of the ``superseded`` pull requests have added goes."""
+        variants = [(member, other.file_of(member)) for other in superseded for member in other.members]
+        for path in (path for path in change.edits if path in edited_files()):
+            merge = Merge(self._clone.read(SOURCE + path) or "", SOURCE + path)
+            for member in (Member(path, name) for name in change.edits[path]):
+                merge.amend(member.name, change.file_of(member).read_text(encoding="utf-8"), self._stock[member])
+            helpers = set()
+            for member, file in (variant for variant in variants if variant[0].path == path):
+                helpers |= _defined(file.read_text(encoding="utf-8"))
+                if member.name not in change.edits[path]:
                     merge.remove(member.name)
-            merge.add_helpers([item.name for fix in all_fixes() for item in fix.members if SOURCE + item.path == path])
-            merge.remove_orphans(functools.partial(self._is_our_helper, path))
-            texts[path] = merge.finish()
-        for path, text in texts.items():
-            self._clone.write(path, text)
+            merge.remove_orphans(helpers.__contains__)
+            self._clone.write(SOURCE + path, merge.finish())
 
-    def _offer_strategies(self, fix: Fix) -> None:
-        """A package of strategies registers those that it imports. ruff sorts the line into its place."""
-        for source, name in fix.strategies.items():
-            path, line = _package_file(source), f"{_import_line(source, name)}  # noqa: F401\n"
-            self._clone.write(path, re.sub(r"(?m)^(?=from lightning)", line, self._clone.read(path) or "", count=1))
-
-    def _is_our_helper(self, path: str, name: str) -> bool:
-        """Whether an earlier layer has added this private name to the file, and no other file imports it."""
-        if not name.startswith("_") or f"{path.removeprefix(SOURCE)}::{name}" in known_fingerprints():
-            return False
-        layers = [ast.parse(_read(SOURCE + source)) for source, target in self._sources.items() if target == path]
-        ours = [node for layer in layers for node in layer.body if defined_name(node) == name]
-        if not ours or getattr(ours[0], "keywords", None):  # a class of Lightning's that we amend
-            return False
-        others = (self._clone.read(other) or "" for other in {*self._sources.values(), *self._new_modules})
-        imports = (found for text in others if name in text for found in imports_in(ast.parse(text)))
-        return not any((found.module, found.name) == (_module(path), name) for found in imports)
-
-    def _stock_imports(self, path: str) -> list[Import]:
-        """If the clone holds some fixes already, only the installed Lightning may still have an import."""
-        spec = importlib.util.find_spec("lightning")
-        installed = Path(spec.origin).parent / path.removeprefix(SOURCE) if spec and spec.origin else None
-        texts = [installed.read_text(encoding="utf-8")] if installed and installed.is_file() else []
-        return [found for text in (*texts, self._clone.base(path) or "") for found in top_level_imports(text)]
-
-    def _write_tests(self, fix: Fix) -> None:
-        added = tests_of(fix)
-        obsolete = [
-            f"{path}::{name}" for path, names in fix.removes.items() if path.startswith("tests_") for name in names
-        ]
-
-        def names(tests: list[str], file: str) -> list[str]:
-            return [test.partition("::")[2] for test in tests if test.startswith(f"{file}::")]
-
-        for file in dict.fromkeys(test.partition("::")[0] for test in (*added, *fix.replaces_tests, *obsolete)):
-            path, new, replaced = f"tests/{file}", names(added, file), names(fix.replaces_tests, file)
-            ours = as_upstream_writes_it(file) if new or replaced else ""
+    def _write_tests(self, change: Change, superseded: list[Change]) -> None:
+        held = {test for other in superseded for test in other.all_tests}
+        for file in {test.partition("::")[0] for test in held}:
+            if not our_tests.is_products(file):
+                self._clone.write(f"tests/{file}", None)
+        for file in dict.fromkeys([*change.tests, *change.replaces_tests, *change.removes_tests]):
+            path, replaced = f"tests/{file}", change.replaces_tests.get(file, [])
+            new = [name for name in change.tests.get(file, ()) if name not in replaced]
+            ours = our_tests.as_upstream_writes_it(file) if new or replaced else ""
             theirs = self._clone.read(path) or self._licence + "".join(re.findall(r'(?s)\A""".*?"""\n', ours))
-            if taken := (set(new) - set(replaced)) & tests_in(theirs).keys():
-                raise ExportError(f"{path} of the clone has {', '.join(sorted(taken))} already. Rename ours.")
-            merge = Merge(ours, theirs, top_level_imports(self._clone.base(path) or ""), _module(path))
-            for name in names(obsolete, file):
+            if taken := [name for name in new if name in our_tests.tests_in(theirs) and f"{file}::{name}" not in held]:
+                raise ExportError(f"{path} of the clone has {', '.join(taken)} already. Rename ours.")
+            merge = Merge(theirs, path)
+            for name in change.removes_tests.get(file, ()):
                 merge.remove(name)
-            merge.add([*replaced, *new], replaced)
-            merge.add_helpers()
+            merge.add_tests([*replaced, *new], ours)
             merge.remove_orphans(lambda name: True)
             text = merge.finish()
             self._write_module(path, text if re.search(r"(?m)^(def test_|class Test)", text) else None)
 
-    def _write_new_modules(self) -> None:
-        """Each holds just what the clone now uses of it, so it may also shrink or go."""
-        users = [self._clone.read(path) or "" for path in (*set(self._sources.values()), *self._test_files)]
-        for source, name in (item for fix in all_fixes() for item in fix.strategies.items()):
-            if (line := _import_line(source, name)) in (self._clone.read(_package_file(source)) or ""):
-                users.append(f"{line}\n{name}")
-        needed = shake({_module(path): source for path, source in self._new_modules.items()}, users)
-        for path in self._new_modules:
-            text = self._licence + needed[_module(path)] if _module(path) in needed else None
-            if path in self._namesakes:
-                if text is not None:
-                    raise ExportError(f"The clone has a {path} that is not ours. Give our module another name.")
-            elif path not in self._written or text != self._written[path]:
-                self._written[path] = text
-                self._write_module(path, text)
+    def _write_new_modules(self, change: Change) -> None:
+        """The fork has the product's modules whole. Otherwise each holds just what the clone uses of it."""
+        ours = {SOURCE + path: self._new_module(path) for path in new_modules() if not path.endswith("/__init__.py")}
+        tests = {f"tests/{path}": our_tests.source_of(path) for path in our_tests.files()}
+        helpers = {path: text for path, text in tests.items() if not our_tests.tests_in(text)}
+        users = [*(SOURCE + path for path in edited_files()), *(tests.keys() - helpers.keys())]
+        needed = shake(
+            {module_name(path): text for path, text in (ours | helpers).items()},
+            [self._clone.read(path) or "" for path in users],
+        )
+        for path, whole in (ours | helpers).items():
+            text = whole if change.is_fork and path in ours else needed.get(module_name(path))
+            if _defined(self._clone.base(path) or "") <= _defined(whole):
+                self._write_module(path, text and self._licence + text)
+            elif text is not None:
+                raise ExportError(f"The clone has a {path} that is not ours. Give our module another name.")
+
+    def _new_module(self, path: str) -> str:
+        """With the variants of the pull requests so far."""
+        text = (EDITS / path).read_text(encoding="utf-8")
+        for change in self._held:
+            for member in (Member(path, name) for name in change.edits.get(path, ())):
+                merge = Merge(text, SOURCE + path)
+                merge.amend(member.name, change.file_of(member).read_text(encoding="utf-8"), text)
+                text = merge.finish()
+        return text
 
     def _write_module(self, path: str, text: str | None) -> None:
-        """Also makes the packages that the module needs, and deletes those that it leaves empty."""
-        if text is None and self._clone.read(path) is None:
-            return
+        """Also makes the packages that the module needs."""
         self._clone.write(path, text)
-        for package in PurePosixPath(path).parents[:-2]:
-            init = f"{package}/__init__.py"
-            ours = _read(init) if _our_file(init).is_file() else None
-            if text is not None and self._clone.read(init) is None:
-                self._clone.write(init, ours or "")
-            elif text is None and ours is not None and self._clone.files_in(str(package)) == [init]:
-                self._clone.write(init, None)
-            else:
+        for package in PurePosixPath(path).parents[:-2] if text is not None else ():
+            if self._clone.read(init := f"{package}/__init__.py") is not None:
                 return
+            ours = EDITS / init.removeprefix(SOURCE)
+            self._clone.write(init, ours.read_text(encoding="utf-8") if ours.is_file() else "")
+
+    def _offer_strategies(self) -> None:
+        """A package of strategies registers those that it imports. ruff sorts the line into its place."""
+        for module, name in (item for group in GROUPS for item in group.strategies.items()):
+            path = f"{SOURCE}{PurePosixPath(module).parent}/__init__.py"
+            line = f"from {module_name(SOURCE + module)} import {name}  # noqa: F401\n"
+            self._clone.write(path, re.sub(r"(?m)^(?=from lightning)", line, self._clone.read(path) or "", count=1))
 
 
-def _module(path: str) -> str:
-    return path.partition("/")[2].removesuffix(".py").replace("/", ".")
-
-
-def _import_line(source: str, name: str) -> str:
-    return f"from {_module(SOURCE + source)} import {name}"
-
-
-def _package_file(source: str) -> str:
-    return f"{SOURCE}{PurePosixPath(source).parent}/__init__.py"
-
-
-def _our_file(path: str) -> Path:
-    return EDITS / path.removeprefix(SOURCE) if path.startswith(SOURCE) else TESTS / path.removeprefix("tests/")
-
-
-def _read(path: str) -> str:
-    return _our_file(path).read_text(encoding="utf-8")
+def _defined(source: str) -> set[str | None]:
+    """The names at the top level, but for the classes of Lightning's that are amended there."""
+    nodes = [node for node in ast.parse(source).body if not getattr(node, "keywords", None)]
+    return set(map(fingerprint.defined_name, nodes)) - {None}

@@ -3,10 +3,10 @@
 import tempfile
 from pathlib import Path
 
-from lightning_tpu.catalog import all_fixes
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.upstream import ExportError, require_lightning
+from lightning_tpu.upstream.changes import fork, listed
 from lightning_tpu.upstream.forking_plugin import SKIPPED, run_tests
 
 _LEFT_OUT = "test_xla_profiler.py"  # it opens a port on every interface
@@ -16,7 +16,7 @@ def compare(folder: Path, topology: Topology) -> int:
     """Print each test's outcomes and the counts. Returns 1 if the fixes break a test that they don't replace."""
     require_lightning(folder)
     stock, fixed = (_outcomes(folder.resolve(), topology, switch) for switch in "01")
-    replaced = {test for fix in all_fixes() for test in fix.replaces_tests}
+    replaced = listed(fork().replaces_tests)
     broken = []
     print(f"{'stock':8}{'fixed':8}test")
     for test in stock:

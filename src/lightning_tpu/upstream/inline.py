@@ -1,4 +1,4 @@
-"""Turns one of our functions into upstream's edited one."""
+"""Turns our edit of a member into upstream's edited member."""
 
 import ast
 from typing import Any
@@ -20,6 +20,20 @@ def without_prefix(module: cst.Module) -> cst.Module:
     """``upstream.NAME`` is just ``NAME`` in upstream's own file."""
     result: Any = m.replace(module, m.Attribute(value=m.Name("upstream")), lambda node, _: node.attr)  # type: ignore[attr-defined]
     return result
+
+
+def edited(ours: list[Any], theirs: list[Any]) -> list[Any]:
+    """Each argument holds the statements that define the member. A property with a setter has two."""
+    if isinstance(ours[0], cst.FunctionDef):
+        return [edited_function(new, old) for new, old in zip(ours, theirs, strict=True)] if theirs else ours
+    value: Any = ours[0].body[0].value
+    if m.matches(value, m.Name("removed")):
+        return []
+    if theirs and isinstance(function := theirs[0], cst.FunctionDef):
+        itself = m.Name(function.name.value)
+        if m.matches(value, m.Call(args=[m.Arg(itself | m.Attribute(attr=itself))])):  # `log = decorator(Class.log)`
+            return [function.with_changes(decorators=[cst.Decorator(value.func), *function.decorators])]
+    return ours
 
 
 def edited_function(ours: cst.FunctionDef, theirs: cst.FunctionDef) -> cst.FunctionDef:

@@ -1,29 +1,32 @@
-"""Which of our tests belong to a fix, and how they read in Lightning's suite."""
+"""Where the tests of an export come from, and how they read in Lightning's suite."""
 
 import ast
 import functools
 from pathlib import Path
 
-from lightning_tpu.catalog import Fix, all_fixes
 from lightning_tpu.emulator.topology import Topology
-from lightning_tpu.upstream import ExportError
+from lightning_tpu.upstream import CHECKOUT, ExportError
 
-TESTS = Path(__file__).parents[3] / "tests"
 _TPU_MARKERS = ("tpu", "emulated")
 _OUR_MARKERS = (*_TPU_MARKERS, "report", "stock", "time_limit")
 
 
-def tests_of(fix: Fix) -> list[str]:
-    """The tests that a fix adds, as ``file::name``. A file stands for those of its tests that no fix names singly."""
-    singly = {test for other in all_fixes() for test in (*other.tests, *other.replaces_tests) if "::" in test}
-    tests = []
-    for entry in fix.tests:
-        path, _, name = entry.partition("::")
-        written = [f"{path}::{test}" for test in tests_in(_source(path))]
-        if name and entry not in written:
-            raise ExportError(f"The fix {fix.name} names the test {entry}, which does not exist.")
-        tests += [entry] if name else [test for test in written if test not in singly]
-    return tests
+@functools.cache
+def files() -> dict[str, Path]:
+    """Those of the packages that Lightning's suite has too, by their path in it. A pull request may have its own."""
+    roots = [CHECKOUT / "tests", *sorted(CHECKOUT.glob("pull_requests/*/tests"))]
+    found = [(root, file) for root in roots for file in sorted(root.glob("tests_[fp]*/**/*.py"))]
+    return {file.relative_to(root).as_posix(): file for root, file in found if file.name != "__init__.py"}
+
+
+def is_products(path: str) -> bool:
+    """Whether a file of tests holds for the product, and not only for a pull request's variant."""
+    return files()[path].is_relative_to(CHECKOUT / "tests")
+
+
+def exportable_tests() -> dict[str, list[str]]:
+    tests = {path: list(tests_in(source_of(path))) for path in files() if is_products(path)}
+    return {path: names for path, names in tests.items() if names}
 
 
 @functools.cache
@@ -34,7 +37,9 @@ def tests_in(source: str) -> dict[str, ast.FunctionDef]:
 
 def markers_of(test: str) -> dict[str, ast.expr]:
     path, _, name = test.partition("::")
-    return {_marker_name(decorator): decorator for decorator in tests_in(_source(path))[name].decorator_list}
+    if name not in tests_in(source_of(path)):
+        raise ExportError(f"A pull request names the test {test}, which does not exist.")
+    return {_marker_name(decorator): decorator for decorator in tests_in(source_of(path))[name].decorator_list}
 
 
 def topology_of(test: str) -> Topology | None:
@@ -50,8 +55,8 @@ def topology_of(test: str) -> Topology | None:
 
 def as_upstream_writes_it(path: str) -> str:
     """The file without our markers, and with ``RunIf`` on the tests that need a TPU."""
-    lines = _source(path).splitlines(keepends=True)
-    for function in reversed(tests_in(_source(path)).values()):
+    lines = source_of(path).splitlines(keepends=True)
+    for function in reversed(tests_in(source_of(path)).values()):
         for decorator in reversed(function.decorator_list):
             if (name := _marker_name(decorator)) in _OUR_MARKERS:
                 replacement = ["@RunIf(tpu=True, standalone=True)\n"] if name in _TPU_MARKERS else []
@@ -63,7 +68,7 @@ def _marker_name(decorator: ast.expr) -> str:
     return ast.unparse(getattr(decorator, "func", decorator)).removeprefix("pytest.mark.")
 
 
-def _source(path: str) -> str:
-    if not (TESTS / path).is_file():
-        raise ExportError(f"The list of fixes names {path}, which is not in {TESTS}.")
-    return (TESTS / path).read_text(encoding="utf-8")
+def source_of(path: str) -> str:
+    if path not in files():
+        raise ExportError(f"A pull request names tests in {path}, and there is no such file.")
+    return files()[path].read_text(encoding="utf-8")

@@ -1,10 +1,10 @@
-"""The commit message and the pull-request description of a fix."""
+"""The commit message and the pull-request description of a change."""
 
 import re
 import textwrap
 
-from lightning_tpu.catalog import Fix, all_fixes
-from lightning_tpu.upstream.our_tests import tests_of, topology_of
+from lightning_tpu.upstream.changes import Change, for_issue, listed, pull_requests
+from lightning_tpu.upstream.our_tests import topology_of
 
 _FORK_ONLY = "This change is for a fork only. It is not for upstream, so don't open a pull request with it."
 _EMULATED = (
@@ -13,35 +13,28 @@ _EMULATED = (
 )
 
 
-def commit_message(fix: Fix, issue: int | None = None) -> str:
-    texts = (fix.symptom, fix.cause, fix.change, "For a fork only: not for upstream." * fix.fork_only)
+def commit_message(change: Change, issue: int | None = None) -> str:
+    texts = (change.symptom, change.cause, change.change, "For a fork only: not for upstream." * change.is_fork)
     paragraphs = [textwrap.fill(text, 72, break_on_hyphens=False, break_long_words=False) for text in texts]
-    return _paragraphs(fix.title, *paragraphs, _references(fix, issue))
+    return _paragraphs(change.title, *paragraphs, _references(change, issue))
 
 
-def description(fix: Fix, template: str | None = None, issue: int | None = None) -> str:
-    """Fills in the clone's template, if it has one. ``issue`` is the one for which the fix is exported."""
-    text = _paragraphs(f"**{_FORK_ONLY}**" * fix.fork_only, *_sections(fix), _references(fix, issue))
+def description(change: Change, template: str | None = None, issue: int | None = None) -> str:
+    """Fills in the clone's template, if it has one. ``issue`` is the one for which the change is exported."""
+    text = _paragraphs(f"**{_FORK_ONLY}**" * change.is_fork, *_sections(change), _references(change, issue))
     form = re.sub(r"(?s)<!--.*?-->", "", template or "")
     form = re.sub(r"(?im)^fixes #.*$", "", form).strip()
     if not form:
-        return _paragraphs(f"# {fix.title}", text)
+        return _paragraphs(f"# {change.title}", text)
     heading, _, rest = form.partition("\n") if form.startswith("#") else ("", "", form)
     # What follows the next heading is for reviewers to fill in
     authors, *reviewers = re.split(r"(?m)^(?=#+ )", rest, maxsplit=1)
-    answered = re.sub(r"(?m)^- .*", lambda match: _answered(match[0], fix, issue), authors)
-    return re.sub(r"\n{3,}", "\n\n", _paragraphs(heading, f"{fix.title}.", text, answered, *reviewers))
+    answered = re.sub(r"(?m)^- .*", lambda match: _answered(match[0], change, issue), authors)
+    return re.sub(r"\n{3,}", "\n\n", _paragraphs(heading, f"{change.title}.", text, answered, *reviewers))
 
 
-def overview(name: str, parts: list[Fix]) -> str:
-    """For the name of a fix that has been split."""
-    listing = _bullets([f"`{fix.name}.md`: {fix.title}{' (fork only)' * fix.fork_only}" for fix in parts])
-    intro = f"`{name}` is a series of commits. Each has a description of its own:"
-    return _paragraphs(intro, listing, *map(description, parts))
-
-
-def _sections(fix: Fix) -> list[str]:
-    tests = [*tests_of(fix), *fix.replaces_tests]
+def _sections(change: Change) -> list[str]:
+    tests = change.all_tests
     on_cpu = [f"`tests/{test}`" for test in tests if topology_of(test) is None]
     on_tpu = [f"`tests/{test}`" for test in tests if topology_of(test) is not None]
     tested = _paragraphs(
@@ -49,29 +42,32 @@ def _sections(fix: Fix) -> list[str]:
         *([_EMULATED, _bullets(on_tpu)] if on_tpu else ()),
         "**Nothing has run on a real TPU.**",
     )
-    titles = {other.name: other.title for other in all_fixes()}
     sections = {
-        "Symptom": fix.symptom,
-        "Cause": fix.cause,
-        "Change": fix.change,
+        "Symptom": change.symptom,
+        "Cause": change.cause,
+        "Change": change.change,
         "How it was tested (emulated)": tested,
-        "Breaking changes": _bullets(fix.behaviour) or "None.",
-        "Existing tests that now assert something else": _bullets([f"`{name}`" for name in fix.replaces_tests]),
-        "Builds on": _bullets([titles[name] for name in dict.fromkeys([*fix.needs, *fix.after])]),
+        "Breaking changes": _bullets(change.behaviour) or "None.",
+        "Existing tests that now assert something else": _bullets([
+            f"`{name}`" for name in listed(change.replaces_tests)
+        ]),
+        "Builds on": _bullets([pull_requests()[name].title for name in change.after]),
     }
     return [f"### {heading}\n\n{text}" for heading, text in sections.items() if text]
 
 
-def _answered(item: str, fix: Fix, issue: int | None) -> str:
+def _answered(item: str, change: Change, issue: int | None) -> str:
     """Answers what an export can know. What only the sender can vouch for, such as having read a guide, stays open."""
-    reports = ", ".join(f"#{number}" for number in fix.issues or filter(None, [issue]))
+    reports = ", ".join(f"#{number}" for number in change.issues or filter(None, [issue]))
     answers = {
         "agreed": f"The fault is reported in {reports}. This change has not been discussed." if reports else "No.",
-        "one thing": "" if fix.fork_only else "Yes.",
-        "documentation": "Yes." if fix.docs or any(item.is_docstring for item in fix.members) else "No page changes.",
-        "necessary tests": "Yes." if fix.tests else "",
-        "breaking": "Yes, above." if fix.behaviour else "There are none.",
-        "changelog": "Yes." if fix.changelog else "",
+        "one thing": "" if change.is_fork else "Yes.",
+        "documentation": "Yes."
+        if change.docs or any(item.is_docstring for item in change.members)
+        else "No page changes.",
+        "necessary tests": "Yes." if change.tests else "",
+        "breaking": "Yes, above." if change.behaviour else "There are none.",
+        "changelog": "Yes." if change.changelog else "",
     }
     answer = next((answer for words, answer in answers.items() if words in item.lower()), "")
     if item.startswith("- [ ]"):
@@ -79,14 +75,12 @@ def _answered(item: str, fix: Fix, issue: int | None) -> str:
     return f"{item} **{answer}**" if answer else item
 
 
-def _references(fix: Fix, issue: int | None) -> str:
-    """Of the fixes for one issue, the last for upstream closes it."""
+def _references(change: Change, issue: int | None) -> str:
+    """Of the pull requests for one issue, the last closes it."""
     lines = []
-    for number in dict.fromkeys([*fix.issues, *filter(None, [issue])]):
-        series = [other for other in all_fixes() if number in other.issues]
-        closing = ([other for other in series if not other.fork_only] or series)[-1]
-        follows = all_fixes().index(fix) > all_fixes().index(closing)
-        lines.append(f"{'Fixes' if fix == closing else 'Follows up on' if follows else 'Part of'} #{number}")
+    for number in dict.fromkeys([*change.issues, *filter(None, [issue])]):
+        closes = change.is_fork or change is for_issue(number)[-1]
+        lines.append(f"{'Fixes' if closes else 'Part of'} #{number}")
     return "\n".join(lines)
 
 

@@ -2,7 +2,7 @@
 
 import ast
 import functools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from lightning_tpu.graft.fingerprint import defined_name
@@ -17,8 +17,6 @@ class _Piece:
     Attributes:
         local: The names of its own module that it reads.
         imported: What it takes from other modules, as (module, name).
-        attributes: What it mentions of named objects, as (object, attribute).
-        owner: For an attribute of a ``threading.local``, the name of that class.
 
     """
 
@@ -26,8 +24,6 @@ class _Piece:
     lines: range
     local: frozenset[str]
     imported: frozenset[tuple[str, str]]
-    attributes: frozenset[tuple[str, str]]
-    owner: str | None = None
 
 
 def shake(modules: Mapping[str, str], users: Iterable[str]) -> dict[str, str]:
@@ -37,19 +33,12 @@ def shake(modules: Mapping[str, str], users: Iterable[str]) -> dict[str, str]:
 
     """
     kept: set[_Piece] = set()
-    mentions: set[tuple[str, str]] = set()  # the attributes that the clone's code mentions
     wanted: set[tuple[str, str]] = set()
     for source in users:
         if modules.keys() & _imported_modules(source):
-            for piece in _pieces(source):
-                wanted |= piece.imported
-                mentions |= piece.attributes
+            wanted = wanted.union(*(piece.imported for piece in _pieces(source)))
 
     def is_needed(module: str, piece: _Piece) -> bool:
-        if piece.owner:
-            instances = [other.name for other in _pieces(modules[module]) if piece.owner in other.local]
-            is_mentioned = any((name, piece.name) in mentions for name in (piece.owner, *instances))
-            return is_mentioned and (module, piece.owner) in wanted
         if piece.name:
             return (module, piece.name) in wanted
         # A statement that defines nothing goes with the definitions that it works on, or else with any
@@ -64,7 +53,6 @@ def shake(modules: Mapping[str, str], users: Iterable[str]) -> dict[str, str]:
     ]:
         for module, piece in found:
             kept.add(piece)
-            mentions |= piece.attributes
             wanted |= piece.imported | {(module, name) for name in piece.local & _defined(modules[module])}
 
     for module, name in sorted(wanted):
@@ -89,30 +77,19 @@ def _imported_modules(source: str) -> set[str]:
 
 @functools.cache
 def _defined(source: str) -> frozenset[str]:
-    return frozenset(piece.name for piece in _pieces(source) if piece.name and not piece.owner)
+    return frozenset(piece.name for piece in _pieces(source) if piece.name)
 
 
 @functools.cache
 def _pieces(source: str) -> list[_Piece]:
     imports = {found.bound_name: found for found in top_level_imports(source)}
-    pieces = []
-    for node, lines in _with_lines(ast.parse(source).body, start=0):
-        if _is_preamble(node):
-            continue
-        if isinstance(node, ast.ClassDef) and any(ast.unparse(base) == "threading.local" for base in node.bases):
-            for item, its_lines in list(_with_lines(node.body, start=node.lineno)):
-                if isinstance(item, ast.Assign | ast.AnnAssign):
-                    pieces.append(_piece(item, its_lines, imports, owner=node.name))
-                    node.body.remove(item)
-        pieces.append(_piece(node, lines, imports))
-    return pieces
-
-
-def _with_lines(statements: list[ast.stmt], start: int) -> Iterator[tuple[ast.stmt, range]]:
-    for node in statements:
+    pieces, start = [], 0
+    for node in ast.parse(source).body:
         assert node.end_lineno is not None
-        yield node, range(start, node.end_lineno)
+        if not _is_preamble(node):
+            pieces.append(_piece(node, range(start, node.end_lineno), imports))
         start = node.end_lineno
+    return pieces
 
 
 def _is_preamble(node: ast.stmt) -> bool:
@@ -123,24 +100,12 @@ def _is_preamble(node: ast.stmt) -> bool:
     )
 
 
-def _piece(node: ast.stmt, lines: range, imports: dict[str, Import], owner: str | None = None) -> _Piece:
+def _piece(node: ast.stmt, lines: range, imports: dict[str, Import]) -> _Piece:
     local = names_read(node)
     bound = {name: imports[name] for name in local & imports.keys()}
     bound |= {found.bound_name: found for found in imports_in(node)}
     imported = {(found.module, found.name) for found in bound.values() if found.name}
-    name = defined_name(node)
-    attributes = {(name if base == "self" and name else base, attribute) for base, attribute in _mentions(node)}
-    for base, attribute in attributes:
-        if found := bound.get(base):  # perhaps a module
-            imported.add((f"{found.module}.{found.name}".rstrip("."), attribute))
-    return _Piece(name, lines, frozenset(local), frozenset(imported), frozenset(attributes), owner)
-
-
-def _mentions(node: ast.stmt) -> Iterator[tuple[str, str]]:
-    """Finds ``name.attribute``, ``function(name, "attribute")`` and ``function(name, attribute=...)``."""
     for part in ast.walk(node):
-        if isinstance(part, ast.Attribute) and isinstance(part.value, ast.Name):
-            yield part.value.id, part.attr
-        elif isinstance(part, ast.Call) and part.args and isinstance(first := part.args[0], ast.Name):
-            words = [*(getattr(item, "value", None) for item in part.args), *(item.arg for item in part.keywords)]
-            yield from ((first.id, word) for word in words if isinstance(word, str))
+        if isinstance(part, ast.Attribute) and (found := bound.get(getattr(part.value, "id", ""))):  # perhaps a module
+            imported.add((f"{found.module}.{found.name}".rstrip("."), part.attr))
+    return _Piece(defined_name(node), lines, frozenset(local), frozenset(imported))

@@ -16,6 +16,11 @@ def code_of(node: cst.CSTNode) -> str:
     return cst.Module([]).code_for_node(node)
 
 
+def module_name(path: str) -> str:
+    """For a path in the clone, under ``src`` or ``tests``."""
+    return path.partition("/")[2].removesuffix(".py").replace("/", ".")
+
+
 def defined_name(statement: cst.CSTNode) -> str | None:
     """The function, class or variable that a statement defines."""
     if isinstance(statement, cst.FunctionDef | cst.ClassDef):

@@ -1,4 +1,4 @@
-"""Checks each fix for upstream as its pull request would be checked: alone, in a scratch copy of a clone."""
+"""Checks each pull request as upstream would: alone, in a scratch copy of a clone."""
 
 import importlib
 import importlib.util
@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from lightning_tpu import EMULATE_VARIABLE
 from lightning_tpu.backend import TORCHTPU, installed_backend
-from lightning_tpu.catalog import Fix, all_fixes, for_issue, named, with_needs
 from lightning_tpu.emulator.activation import emulate_here
 from lightning_tpu.emulator.environment import Settings, offline_variables
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.table import print_table
 from lightning_tpu.upstream import ExportError, review
+from lightning_tpu.upstream.changes import Change, for_issue, pull_requests, with_earlier
 from lightning_tpu.upstream.clone import Clone
-from lightning_tpu.upstream.export import commit_fixes
+from lightning_tpu.upstream.export import commit_changes
 from lightning_tpu.upstream.forking_plugin import run_tests
-from lightning_tpu.upstream.our_tests import tests_of, topology_of
+from lightning_tpu.upstream.our_tests import topology_of
 
 # In source lines added
 COMMIT_LIMIT = 299
@@ -29,7 +29,7 @@ _EXTRAS = ("omegaconf", "hydra", "rich", "tensorboardX", "matplotlib", "pytest_t
 class _Result(NamedTuple):
     name: str
     problems: list[str]
-    sizes: dict[str, int] = {}  # of the fix and of what it needs
+    sizes: dict[str, int] = {}  # of the pull request and of those before it
     cpu_tests: str = ""
     tpu_tests: str = ""
 
@@ -38,23 +38,26 @@ def verify(
     folder: Path, names: list[str], issues: list[int], topology: Topology | None = None, with_tests: bool = True
 ) -> int:
     """Print the problems and a table. Returns 1 if there is a problem."""
-    fixes = _selected(names, issues)
+    changes = _selected(names, issues)
     if with_tests:
-        fixes = _of_this_backend(fixes, is_named=bool(names))
+        changes = _of_this_backend(changes, is_named=bool(names))
     original = Clone(folder)
     if with_tests and (missing := [name for name in _EXTRAS if importlib.util.find_spec(name) is None]):
         print(f"Note: Lightning's CI also has {', '.join(missing)}. `make verify-upstream` installs them.")
     if with_tests:
-        _prepare_for_tests(preload=len(fixes) > 1)
+        _prepare_for_tests(preload=len(changes) > 1)
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch = _Scratch(original, Path(temporary).resolve() / "clone")
         results = []
-        for fix in fixes:
-            results.append(scratch.check(fix, topology, with_tests))
+        for change in changes:
+            results.append(scratch.check(change, topology, with_tests))
             _announce(results[-1], with_tests)
         closed = {
-            number for fix in fixes for number in REPORT_LIMITS.keys() & fix.issues if for_issue(number)[-1] == fix
+            number
+            for change in changes
+            for number in REPORT_LIMITS.keys() & change.issues
+            if for_issue(number)[-1] == change
         }
         reports = sorted({*issues, *closed}, reverse=True)
         series = [scratch.check_series(number, results) for number in reports]
@@ -67,12 +70,12 @@ def verify(
         + (result.cpu_tests, result.tpu_tests, _verdict(result, with_tests))
         for result in results + series
     ]
-    print_table(("Fix", "Source lines", "With needs", "CPU tests", "TPU tests (emulated)", "Result"), rows)
+    print_table(("Pull request", "Source lines", "With earlier", "CPU tests", "TPU tests (emulated)", "Result"), rows)
     return int(any(result.problems for result in results + series))
 
 
 def _prepare_for_tests(preload: bool) -> None:
-    """Importing these libraries takes longer than most fixes' tests, which run in forks of this process."""
+    """Importing these libraries takes longer than most pull requests' tests, which run in forks of this process."""
     if EMULATE_VARIABLE in os.environ:
         raise ExportError("This emulates a host for each test by itself. Run it without `lightning-tpu emulate`.")
     os.environ.update(offline_variables(), LIGHTNING_TPU="0", OMP_NUM_THREADS="1")
@@ -84,23 +87,23 @@ def _prepare_for_tests(preload: bool) -> None:
             importlib.import_module(name)
 
 
-def _selected(names: list[str], issues: list[int]) -> list[Fix]:
-    for name in names:
-        if all(fix.fork_only for fix in named([name])):
-            raise ExportError(f"{name} is for the fork only, so there is no pull request to verify.")
-    wanted = named(names) + with_needs(fix.name for number in issues for fix in for_issue(number))
-    return [fix for fix in all_fixes() if not fix.fork_only and (fix in wanted or not wanted)]
+def _selected(names: list[str], issues: list[int]) -> list[Change]:
+    series = [change for number in issues for change in for_issue(number)]
+    wanted = [change for change in with_earlier(names) if change.name in names] + series
+    return [change for change in pull_requests().values() if change in wanted or not wanted]
 
 
-def _of_this_backend(fixes: list[Fix], is_named: bool) -> list[Fix]:
+def _of_this_backend(changes: list[Change], is_named: bool) -> list[Change]:
     """The two runtimes can't share an environment."""
-    others = [fix for fix in fixes if fix.backend != installed_backend()]
+    others = [change for change in changes if change.backend != installed_backend()]
     if others:
-        advice = f"`make verify-upstream BACKEND={others[0].backend}` checks {', '.join(fix.name for fix in others)}."
+        advice = (
+            f"`make verify-upstream BACKEND={others[0].backend}` checks {', '.join(change.name for change in others)}."
+        )
         if is_named:
             raise ExportError(f"This environment has the other runtime. {advice}")
         print(f"Note: {advice}")
-    return [fix for fix in fixes if fix not in others]
+    return [change for change in changes if change not in others]
 
 
 def _announce(result: _Result, with_tests: bool) -> None:
@@ -127,30 +130,30 @@ class _Scratch:
         (folder / ".git/info/exclude").write_text("__pycache__/\n")
         self._git = Clone(folder).git
 
-    def check(self, fix: Fix, topology: Topology | None, with_tests: bool) -> _Result:
+    def check(self, change: Change, topology: Topology | None, with_tests: bool) -> _Result:
         try:
             clone = self._fresh()
-            sizes, notes = commit_fixes(clone, with_needs([fix.name]))
-            if fix.name not in sizes:
-                return _Result(fix.name, [])
-            clone.check_out(f"verify/{fix.name}")
+            sizes, notes = commit_changes(clone, with_earlier([change.name]))
+            if change.name not in sizes:
+                return _Result(change.name, [])
+            clone.check_out(f"verify/{change.name}")
             problems = notes if (self._folder / "docs").is_dir() else []
-            if sizes[fix.name] > COMMIT_LIMIT:
-                problems.append(f"It adds {sizes[fix.name]} source lines, and may add {COMMIT_LIMIT}. Split it.")
+            if sizes[change.name] > COMMIT_LIMIT:
+                problems.append(f"It adds {sizes[change.name]} source lines, and may add {COMMIT_LIMIT}. Split it.")
             problems += self._review()
         except ExportError as error:
-            return _Result(fix.name, [str(error)])
+            return _Result(change.name, [str(error)])
         if not with_tests:
-            return _Result(fix.name, problems, sizes)
-        failures, counts = self._test(fix, topology)
-        return _Result(fix.name, problems + failures, sizes, *counts)
+            return _Result(change.name, problems, sizes)
+        failures, counts = self._test(change, topology)
+        return _Result(change.name, problems + failures, sizes, *counts)
 
     def check_series(self, issue: int, results: list[_Result]) -> _Result:
-        fixes = with_needs(fix.name for fix in for_issue(issue))
-        names = [fix.name for fix in fixes]
+        changes = for_issue(issue)
+        names = [change.name for change in changes]
         try:
             sizes = next((result.sizes for result in results if list(result.sizes) == names), None)
-            sizes = sizes or commit_fixes(self._fresh(), fixes).sizes
+            sizes = sizes or commit_changes(self._fresh(), changes).sizes
         except ExportError as error:
             return _Result(f"#{issue}", [str(error)])
         problems = [f"{result.name} has failed." for result in results if result.name in names and result.problems]
@@ -174,9 +177,9 @@ class _Scratch:
         self._git("checkout", "--quiet", head)
         return list(review.findings(self._folder, changed) - before)
 
-    def _test(self, fix: Fix, topology: Topology | None) -> tuple[list[str], list[str]]:
+    def _test(self, change: Change, topology: Topology | None) -> tuple[list[str], list[str]]:
         """Returns the failures, and how many of the CPU and of the TPU tests have passed."""
-        tests = list(dict.fromkeys([*tests_of(fix), *fix.replaces_tests]))
+        tests = change.all_tests
         if not tests:
             return ["It has no test."], []
         machines = {test: topology_of(test) and (topology or topology_of(test)) for test in tests}

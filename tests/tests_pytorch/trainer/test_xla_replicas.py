@@ -207,9 +207,9 @@ class CountsExchanges(Regression):
         self.exchanges = []
 
     def on_train_batch_start(self, batch, batch_idx):
-        from lightning.fabric.utilities.rank_context import _context
+        from lightning.fabric.strategies.launchers.supervised.current import _current
 
-        self.exchanges.append(_context.progress.exchanges)
+        self.exchanges.append(_current.progress.exchanges)
 
 
 class ChangesOnOneRank(Callback):

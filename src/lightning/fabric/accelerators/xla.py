@@ -1,12 +1,32 @@
 import functools
 
+import torch
 from typing_extensions import override
 
 from lightning.fabric.accelerators import xla as upstream
+from lightning.fabric.utilities.xla.device import _is_replicated, _is_runtime_running
+from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
+from lightning.fabric.utilities.xla.patches.metrics import _metrics
+from lightning.fabric.utilities.xla.persistent_cache import _use_own_cache_folder
+from lightning.fabric.utilities.xla.two_ranks.thread_rank import _shares_process
 from lightning_tpu.graft import Amend, original
 
 
 class XLAAccelerator(upstream.XLAAccelerator, metaclass=Amend):
+    _replaces_ddp = True
+
+    @override
+    def setup_device(self, device: torch.device) -> None:
+        if not _is_runtime_running():
+            return
+        _PATCHES.apply(_When.DEVICE)
+        if _is_replicated():
+            _use_own_cache_folder()  # for a script that has started the runtime itself, under `torchrun`
+            _PATCHES.apply(_When.SEVERAL_CORES)
+            _metrics.cover_all_ranks = True
+        if _shares_process():
+            _PATCHES.apply(_When.TWO_RANKS)
+
     @staticmethod
     @override
     @functools.lru_cache(maxsize=1)

@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from typing import Any, Optional
 
 import torch
@@ -7,29 +6,40 @@ from torch.utils.data import DataLoader
 from typing_extensions import override
 
 from lightning.fabric.accelerators import Accelerator
-from lightning.fabric.plugins import XLAPrecision
-from lightning.fabric.plugins.io.xla import XLACheckpointIO
+from lightning.fabric.plugins import XLACheckpointIO, XLAPrecision
 from lightning.fabric.strategies import single_xla as upstream
 from lightning.fabric.utilities.parameters import _keep_parameters
-from lightning.fabric.utilities.types import _DEVICE, _Stateful
+from lightning.fabric.utilities.types import _DEVICE
+from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
+from lightning.fabric.utilities.xla.checkpointed_layers import _checkpoint_layers, _layer_classes, _missing_layers
 from lightning.fabric.utilities.xla.device import _name_device, _use_device
+from lightning.fabric.utilities.xla.first_use import _note_first_use
+from lightning.fabric.utilities.xla.open_graph import _GraphPerBatch
+from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
 from lightning_tpu.graft import Amend
 
 
 class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend):
+    _step_watch = _XLA_STEP_WATCH
+    _checkpointed_layers: tuple[type, ...] = ()
+    _has_found_layers = False
+
     def __init__(
         self,
         device: _DEVICE,
         accelerator: Optional[Accelerator] = None,
         checkpoint_io: Optional[XLACheckpointIO] = None,
         precision: Optional[XLAPrecision] = None,
+        activation_checkpointing_policy: Optional[Any] = None,
     ):
+        self._checkpointed_layers = _layer_classes(activation_checkpointing_policy)
         super().__init__(_name_device(device, upstream._XLA_AVAILABLE), accelerator, checkpoint_io, precision)
 
     @property
     @override
     def root_device(self) -> torch.device:
         # Fabric needs no `launch()` on one device, so this is the one place that every use of the device goes through
+        _note_first_use()
         _use_device(self._root_device)
         return self._root_device
 
@@ -39,25 +49,19 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
             super().module_to_device(module)
 
     @override
+    def setup_module(self, module: Module) -> Module:
+        self._has_found_layers |= _checkpoint_layers(module, self._checkpointed_layers)
+        if self._checkpointed_layers and not self._has_found_layers:
+            raise _missing_layers(self._checkpointed_layers)
+        return super().setup_module(module)
+
+    @override
     def process_dataloader(self, dataloader: DataLoader) -> DataLoader:
         return _GraphPerBatch(dataloader)  # type: ignore[return-value]
 
+    checkpoint_io = _ANY_CHECKPOINT_IO
 
-class _GraphPerBatch:
-    """Ends the graph after each batch. A loop without an optimizer step would otherwise compile one for all batches."""
-
-    def __init__(self, dataloader: DataLoader) -> None:
-        vars(self).update(getattr(dataloader, "__dict__", {}))
-        self._batches = dataloader
-        if isinstance(dataloader, _Stateful):
-            self.state_dict, self.load_state_dict = dataloader.state_dict, dataloader.load_state_dict
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __iter__(self) -> Iterator[Any]:
-        import torch_xla
-
-        for batch in self._batches:
-            yield batch
-            torch_xla.sync()
+    @override
+    def save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with _saving_from_host(self):
+            super().save_checkpoint(*args, **kwargs)

@@ -1,4 +1,5 @@
 import functools
+from abc import ABC
 from typing import Any, Optional
 
 import torch
@@ -16,12 +17,33 @@ from lightning.fabric.strategies.launchers.torchtpu import _TorchTPULauncher
 from lightning.fabric.strategies.torchtpu_ddp import TorchTPUDDPStrategy
 from lightning.fabric.utilities.replicas import _owners_in
 from lightning.fabric.utilities.streams import _checked, _deal_equally, _is_sharded
+from lightning.fabric.utilities.torchtpu.patches.index import _PATCHES, _When
+from lightning.fabric.utilities.torchtpu.patches.seeds import _device_seeds
 from lightning.fabric.utilities.torchtpu.replicas import _Leftovers, _replicas_differ
-from lightning.fabric.utilities.torchtpu.seeds import _device_seeds
 from lightning.fabric.utilities.types import _PATH, Optimizable
 
+_PATCHES.apply(_When.IMPORT)
 
-class TorchTPUStrategy(TorchTPUDDPStrategy):
+
+class _InSupervisedWorkers(ABC):
+    """What the Trainer's and Fabric's ``TorchTPUStrategy`` have in common. They too derive from ``ABC``."""
+
+    _launcher_class: type
+    _sharded_streams: Optional[bool] = None
+    _has_drifted = False
+
+    def _configure_launcher(self) -> None:
+        if not _is_script_rank():  # a scheduler's environment would give all workers the rank of the main process
+            self.cluster_environment: Any = LightningEnvironment()
+            self._set_world_ranks()
+        self._launcher = self._launcher_class(self)
+
+    def _setup_distributed(self) -> None:
+        super()._setup_distributed()  # type: ignore[misc]
+        _device_seeds.enter_rank(self.global_rank, torch.initial_seed())
+
+
+class TorchTPUStrategy(_InSupervisedWorkers, TorchTPUDDPStrategy):
     """DDP on several TPU chips through TorchTPU, in workers that the main process watches over.
 
     Args:
@@ -32,24 +54,11 @@ class TorchTPUStrategy(TorchTPUDDPStrategy):
 
     """
 
-    _sharded_streams: Optional[bool] = None
-    _has_drifted = False
+    _launcher_class = _TorchTPULauncher
 
     def __init__(self, *args: Any, sharded_streams: Optional[bool] = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._sharded_streams = _checked("sharded_streams", sharded_streams)
-
-    @override
-    def _configure_launcher(self) -> None:
-        if not _is_script_rank():  # that of a scheduler would give all workers the rank of the main process
-            self.cluster_environment = LightningEnvironment()
-            self._set_world_ranks()
-        self._launcher = _TorchTPULauncher(self)
-
-    @override
-    def _setup_distributed(self) -> None:
-        super()._setup_distributed()
-        _device_seeds.enter_rank(self.global_rank, torch.initial_seed())
 
     @override
     def process_dataloader(self, dataloader: DataLoader) -> Any:

@@ -6,16 +6,11 @@ from typing_extensions import override
 from lightning.fabric.strategies.ddp import DDPStrategy
 from lightning.fabric.strategies.single_torchtpu import _OnTorchTPU
 from lightning.fabric.utilities.torchtpu.collectives import _all_reduce, _TorchTPUCollectives
-from lightning.fabric.utilities.torchtpu.joining import _join_ranks
 from lightning.fabric.utilities.types import ReduceOp
 
 
 class _TorchTPURanks(_TorchTPUCollectives, _OnTorchTPU):
     """What TorchTPU's parallel strategies have in common."""
-
-    def _setup_distributed(self) -> None:
-        self._set_world_ranks()
-        _join_ranks(self.cluster_environment, self.num_processes, self._timeout)
 
     def all_reduce(
         self, tensor: Tensor, group: Optional[Any] = None, reduce_op: Optional[Union[ReduceOp, str]] = "mean"

@@ -1,14 +1,172 @@
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Optional, Union
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader
 from typing_extensions import override
 
+from lightning.fabric.accelerators import Accelerator
+from lightning.fabric.plugins import XLACheckpointIO, XLAPrecision
 from lightning.fabric.strategies import xla as upstream
-from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_thread_rank, _shares_process
+from lightning.fabric.strategies.launchers.supervised.equal_batches import _warn_of_equal_batches
+from lightning.fabric.strategies.launchers.supervised.stopping import _exit_if_asked
+from lightning.fabric.strategies.strategy import TBroadcast
+from lightning.fabric.utilities.parameters import _keep_parameters
+from lightning.fabric.utilities.replicas import _owners_in
+from lightning.fabric.utilities.streams import _checked, _deal_equally, _fingerprint, _is_sharded
+from lightning.fabric.utilities.types import _PATH, Optimizable, ReduceOp
+from lightning.fabric.utilities.xla.backward_sync import _XLABackwardSyncControl
+from lightning.fabric.utilities.xla.batch_loader import _batch_loader
+from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
+from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce
+from lightning.fabric.utilities.xla.distributed.reads import _stop_watching_reads
+from lightning.fabric.utilities.xla.gradients import _on_averaged_gradients
+from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
+from lightning.fabric.utilities.xla.module import _clear_for_broadcast
+from lightning.fabric.utilities.xla.objects import _gather_objects, _named_barrier
+from lightning.fabric.utilities.xla.ranks import _broadcast, _enter_rank
+from lightning.fabric.utilities.xla.replicas import _refuse_norm_of_shards, _replicas_differ, _sparing_shards
+from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
+from lightning.fabric.utilities.xla.two_ranks.siblings import _refuse_optimizers_of_sibling
 from lightning_tpu.graft import Amend, original
+
+if TYPE_CHECKING:
+    from torch_xla.distributed.parallel_loader import MpDeviceLoader
 
 
 class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
+    """
+    Args:
+        sharded_streams: Whether an iterable, which no sampler can share, gives each rank its own part already. With
+            ``False`` every rank must read the same batches in the same order, and they are dealt out. With ``None``
+            the ranks' batches are compared. A dataset's attribute ``sharded_stream`` overrides this.
+
+    """
+
+    _graph_control = _XLAGraphControl()
+    _step_watch = _XLA_STEP_WATCH
+    _takes_optimizers_any_time = True
+    _sharded_streams: Optional[bool] = None
+    # The fingerprint of the first batch of the loader that was opened last, which the first step will have used
+    _first_batch: Optional[bytes] = None
+    _has_compared_batches = False
+    _has_drifted = False
+
+    def __init__(
+        self,
+        accelerator: Optional[Accelerator] = None,
+        parallel_devices: Optional[list[torch.device]] = None,
+        checkpoint_io: Optional[XLACheckpointIO] = None,
+        precision: Optional[XLAPrecision] = None,
+        sync_module_states: bool = True,
+        sharded_streams: Optional[bool] = None,
+    ) -> None:
+        original(XLAStrategy.__init__)(
+            self, accelerator, parallel_devices, checkpoint_io, precision, sync_module_states
+        )
+        self._backward_sync_control = _XLABackwardSyncControl()  # type: ignore[assignment]
+        self._sharded_streams = _checked("sharded_streams", sharded_streams)
+
     @override
     def setup_environment(self) -> None:
         original(XLAStrategy.setup_environment)(self)
-        if _shares_process():
-            _set_thread_rank(self.global_rank)
-            self.barrier()  # the other thread may be just after the assignment above
+        _enter_rank(self)
+
+    @override
+    def module_to_device(self, module: Module) -> None:
+        with _keep_parameters(module):
+            original(XLAStrategy.module_to_device)(self, module)
+
+    @override
+    def setup_module(self, module: Module) -> Module:
+        self._backward_sync_control.watch(module)  # type: ignore[union-attr]
+        with _sparing_shards(self, module):
+            if self._sync_module_states and not self.is_global_zero:
+                _clear_for_broadcast(module)
+            return original(XLAStrategy.setup_module)(self, module)
+
+    @override
+    def setup_optimizer(self, optimizer: Optimizer) -> Optimizer:
+        _refuse_optimizers_of_sibling([optimizer])
+        self._backward_sync_control.watch(optimizer)  # type: ignore[union-attr]
+        return optimizer
+
+    @override
+    def process_dataloader(self, dataloader: DataLoader) -> "MpDeviceLoader":
+        loader = _batch_loader(dataloader, self.root_device)
+        is_sharded = _is_sharded(loader._loader, self._sharded_streams)
+        if is_sharded is False:
+            loader._loader = _deal_equally(loader._loader, self.global_rank, self.world_size)
+
+        def note(batch: Any) -> None:
+            self._first_batch = None if is_sharded is not None or self._has_compared_batches else _fingerprint(batch)
+
+        loader._on_first_batch = note
+        return loader
+
+    @override
+    def clip_gradients_norm(
+        self,
+        module: Module,
+        optimizer: Optimizer,
+        max_norm: Union[float, int],
+        norm_type: Union[float, int] = 2.0,
+        error_if_nonfinite: bool = True,
+    ) -> Tensor:
+        _refuse_norm_of_shards(self.precision.main_params(optimizer))
+        with _on_averaged_gradients(optimizer):
+            if error_if_nonfinite:  # this reads the norm, which would run the all-reduce once more
+                self._graph_control.flush()
+            return super().clip_gradients_norm(module, optimizer, max_norm, norm_type, error_if_nonfinite)
+
+    @override
+    def clip_gradients_value(self, module: Module, optimizer: Optimizer, clip_val: Union[float, int]) -> None:
+        with _on_averaged_gradients(optimizer):
+            super().clip_gradients_value(module, optimizer, clip_val)
+
+    @override
+    def optimizer_step(self, optimizer: Optimizable, **kwargs: Any) -> Any:
+        result = super().optimizer_step(optimizer, **kwargs)
+        _exit_if_asked()
+        _stop_watching_reads()
+        if self._launched and not self._has_compared_batches:  # here all ranks meet, whereas one may read alone
+            self._has_compared_batches = True
+            _warn_of_equal_batches([self._first_batch], _gather_objects)
+        return result
+
+    @override
+    def barrier(self, name: Optional[str] = None, *args: Any, **kwargs: Any) -> None:
+        if self._launched:
+            _named_barrier(name)
+
+    @override
+    def broadcast(self, obj: TBroadcast, src: int = 0) -> TBroadcast:
+        return _broadcast(obj, src) if self._launched else obj
+
+    @override
+    def all_gather(self, tensor: Tensor, group: Optional[Any] = None, sync_grads: bool = False) -> Tensor:
+        return _all_gather(tensor, sync_grads) if self._launched else tensor
+
+    @override
+    def all_reduce(
+        self, output: Union[Tensor, Any], group: Optional[Any] = None, reduce_op: Optional[Union[ReduceOp, str]] = None
+    ) -> Tensor:
+        return _all_reduce(output, reduce_op) if self._launched else output
+
+    checkpoint_io = _ANY_CHECKPOINT_IO
+
+    @override
+    def save_checkpoint(
+        self,
+        path: _PATH,
+        state: dict[str, Union[Module, Optimizer, Any]],
+        storage_options: Optional[Any] = None,
+        filter: Optional[dict[str, Callable[[str, Any], bool]]] = None,
+    ) -> None:
+        if self._launched and not self._has_drifted:
+            self._has_drifted = _replicas_differ(_owners_in(state))
+        with _saving_from_host(self):
+            original(XLAStrategy.save_checkpoint)(self, path, state, storage_options, filter)

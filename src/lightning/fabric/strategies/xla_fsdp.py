@@ -1,5 +1,6 @@
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Optional, Union
+from typing import TYPE_CHECKING, Any, Optional, Union
 
 from torch import Tensor
 from torch.nn import Module
@@ -9,11 +10,18 @@ from typing_extensions import override
 
 from lightning.fabric.strategies import xla_fsdp as upstream
 from lightning.fabric.strategies.strategy import TBroadcast
-from lightning.fabric.utilities.types import ReduceOp
+from lightning.fabric.utilities.pending_writes import _finish_writes
+from lightning.fabric.utilities.streams import _deal_equally, _is_sharded
+from lightning.fabric.utilities.types import Optimizable, ReduceOp
+from lightning.fabric.utilities.xla.batch_loader import _batch_loader
+from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
 from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce
-from lightning.fabric.utilities.xla.loader import _device_loader
-from lightning.fabric.utilities.xla.objects import _broadcast_object, _named_barrier
-from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_thread_rank, _shares_process
+from lightning.fabric.utilities.xla.dtype import _is_true_half
+from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
+from lightning.fabric.utilities.xla.objects import _named_barrier
+from lightning.fabric.utilities.xla.optimizers import _unfused
+from lightning.fabric.utilities.xla.ranks import _broadcast, _enter_rank
+from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
 from lightning_tpu.graft import Amend, original
 
 if TYPE_CHECKING:
@@ -21,20 +29,40 @@ if TYPE_CHECKING:
 
 
 class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
+    _graph_control = _XLAGraphControl()
+    _step_watch = _XLA_STEP_WATCH
+
     @override
     def setup_environment(self) -> None:
         original(XLAFSDPStrategy.setup_environment)(self)
-        if _shares_process():
-            _set_thread_rank(self.global_rank)
-            self.barrier()  # the other thread may be just after the assignment above
+        _enter_rank(self)
+
+    @override
+    def setup_module(self, module: Module) -> Module:
+        if _is_true_half(self.precision.precision):  # FSDP takes only float32, and casts what it has gathered
+            module.float()
+        return original(XLAFSDPStrategy.setup_module)(self, module)
 
     @override
     def process_dataloader(self, dataloader: DataLoader) -> "MpDeviceLoader":
-        return _device_loader(dataloader, self.root_device)
+        loader = _batch_loader(dataloader, self.root_device)
+        if _is_sharded(loader._loader, default=None) is False:
+            loader._loader = _deal_equally(loader._loader, self.global_rank, self.world_size)
+        return loader
+
+    @override
+    def optimizer_step(self, optimizer: Optimizable, **kwargs: Any) -> Any:
+        with _unfused(optimizer):
+            return original(XLAFSDPStrategy.optimizer_step)(self, optimizer, **kwargs)
+
+    @override
+    def barrier(self, name: Optional[str] = None, *args: Any, **kwargs: Any) -> None:
+        if self._launched:
+            _named_barrier(name)
 
     @override
     def broadcast(self, obj: TBroadcast, src: int = 0) -> TBroadcast:
-        return _broadcast_object(obj, src) if self._launched else obj
+        return _broadcast(obj, src) if self._launched else obj
 
     @override
     def all_gather(self, tensor: Tensor, group: Optional[Any] = None, sync_grads: bool = False) -> Tensor:
@@ -46,10 +74,7 @@ class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
     ) -> Tensor:
         return _all_reduce(output, reduce_op) if self._launched else output
 
-    @override
-    def barrier(self, name: Optional[str] = None, *args: Any, **kwargs: Any) -> None:
-        if self._launched:
-            _named_barrier(name)
+    checkpoint_io = _ANY_CHECKPOINT_IO
 
     def _save_checkpoint_shard(
         self,
@@ -60,4 +85,7 @@ class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
     ) -> None:
         if not self._sequential_save:  # a slower rank may not have checked yet that the folder is empty
             self.barrier("before saving shards")
-        original(XLAFSDPStrategy._save_checkpoint_shard)(self, path, state, storage_options, filter)
+        with _saving_from_host(self):
+            original(XLAFSDPStrategy._save_checkpoint_shard)(self, path, state, storage_options, filter)
+        if self._state_dict_type == "full" or self._sequential_save:  # joining or the next rank needs the whole file
+            _finish_writes(self.checkpoint_io)

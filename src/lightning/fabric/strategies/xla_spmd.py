@@ -9,16 +9,18 @@ from typing_extensions import override
 
 from lightning.fabric.accelerators.xla import XLAAccelerator
 from lightning.fabric.plugins import XLACheckpointIO
+from lightning.fabric.strategies.launchers.supervised.stopping import _exit_if_asked
+from lightning.fabric.strategies.launchers.xla_spmd import _SPMDLauncher
 from lightning.fabric.strategies.single_xla import SingleDeviceXLAStrategy
 from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.init import _EmptyInit
-from lightning.fabric.utilities.xla.device import _is_runtime_running
-from lightning.fabric.utilities.xla.spmd import _Layout, _materialize
+from lightning.fabric.utilities.xla.spmd import _Layout, _materialize, _use_spmd
 
 
 class _Sharding:
     """What the Trainer's and Fabric's strategies have in common."""
 
+    _launcher_class: type
     # The connector sets these
     parallel_devices: Optional[list[torch.device]] = None
     num_nodes = _num_nodes = 1
@@ -49,7 +51,7 @@ class _Sharding:
         if chips % ways:
             raise ValueError(f"`tensor_parallel_size={ways}` doesn't fit {chips} chips. Choose a divisor of {chips}.")
         self._layout.data_size = chips // ways
-        super()._configure_launcher()  # type: ignore[misc]
+        self._launcher = self._launcher_class(self)
 
     def optimizer_step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         self._layout.optimizers.add(optimizer)
@@ -66,16 +68,6 @@ class _Sharding:
         strategy_registry.register("xla_spmd", cls, description="Shards a model over the chips of a TPU host")
 
 
-def _use_spmd() -> None:
-    import torch_xla.runtime as xr
-
-    if not _is_runtime_running():
-        xr.use_spmd()
-        xr.global_runtime_device_count()  # starts the runtime
-    elif not xr.is_spmd():
-        raise RuntimeError("This process has used the TPU without sharding. Restart it to use `xla_spmd`.")
-
-
 class XLASPMDStrategy(_Sharding, SingleDeviceXLAStrategy):
     """Shards parameters, gradients and optimizer state over a TPU host's chips. The script sees one device.
 
@@ -85,6 +77,8 @@ class XLASPMDStrategy(_Sharding, SingleDeviceXLAStrategy):
         state_dict_type: Whether a checkpoint is one ordinary file, or a folder of shards.
 
     """
+
+    _launcher_class = _SPMDLauncher
 
     @property
     @override
@@ -112,6 +106,12 @@ class XLASPMDStrategy(_Sharding, SingleDeviceXLAStrategy):
     @override
     def process_dataloader(self, dataloader: Any) -> Any:
         return _SplitBatches(super().process_dataloader(dataloader), self)
+
+    @override
+    def optimizer_step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        result = super().optimizer_step(optimizer, *args, **kwargs)
+        _exit_if_asked()
+        return result
 
     @override
     def load_module_state_dict(self, module: Module, state_dict: dict[str, Any], strict: bool = True) -> None:

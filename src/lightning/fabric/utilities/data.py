@@ -2,10 +2,9 @@ import functools
 import threading
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Callable, Optional
+from typing import Any, Callable
 
 from lightning.fabric.utilities import data as upstream
-from lightning_tpu.graft import original
 
 
 def _shared_between_threads(patch: Callable) -> Callable:
@@ -33,7 +32,4 @@ def _shared_between_threads(patch: Callable) -> Callable:
     return shared
 
 
-@_shared_between_threads
-@contextmanager
-def _replace_dunder_methods(base_cls: type, store_explicit_arg: Optional[str] = None) -> Generator[None, None, None]:
-    return original(upstream._replace_dunder_methods)(base_cls, store_explicit_arg)  # type: ignore[return-value]
+_replace_dunder_methods = _shared_between_threads(upstream._replace_dunder_methods)

@@ -1,5 +1,6 @@
-"""Lets logging avoid needless work on a device that runs lazily, in graphs."""
+"""Lets logging, reductions and callbacks avoid needless work on a device that runs lazily, in graphs."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import Tensor
 
 class _GraphControl:
     """A strategy owns one. This base suits a device that runs each operation at once."""
+
+    runs_lazily = False
 
     def is_lazy(self, value: Any) -> bool:
         """Whether ``value`` is a tensor that may cost a graph to read."""
@@ -21,6 +24,10 @@ class _GraphControl:
         """Copies tensors to the CPU, in one transfer if the device can."""
         return [tensor.cpu() for tensor in tensors]
 
+    def reduce_together(self, tensors: list[Tensor], reduce: Callable[[Tensor], Tensor]) -> list[Tensor]:
+        """What ``reduce`` gives for each tensor, in as few calls as may be. The collectives may stay in the graph."""
+        return list(map(reduce, tensors))
+
     def deferring_collectives(self) -> AbstractContextManager:
         """Inside, reductions join the current graph. Call :meth:`start_collectives` before handing out results."""
         return nullcontext()
@@ -30,3 +37,6 @@ class _GraphControl:
 
     def flush(self) -> None:
         """Starts the graph."""
+
+    def continue_with_next_batch(self) -> None:
+        """Keeps what has followed the optimizer's step for the graph of the next batch."""

@@ -1,6 +1,7 @@
 """Waits for the checkpoints that a plugin writes in the background."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from lightning.fabric.plugins import CheckpointIO
@@ -14,15 +15,14 @@ def _finish_writes(plugin: Any) -> None:
         plugin = getattr(plugin, "_checkpoint_io", None)
 
 
-class _FinishingWrites:
-    """A launched function that waits for the checkpoints. A worker ends without waiting for its threads."""
+def _finishing_writes(function: Callable, strategy: Any) -> Callable:
+    """Prepares a launch. A fork would get the plugin without its thread, and a worker ends without waiting for one."""
+    _finish_writes(strategy._checkpoint_io)
+    return partial(_call_and_finish, function, strategy)
 
-    def __init__(self, function: Callable, strategy: Any) -> None:
-        self._function, self._strategy = function, strategy
-        self.func = getattr(function, "func", None)  # by which the launcher finds the Fabric
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return self._function(*args, **kwargs)
-        finally:
-            _finish_writes(self._strategy._checkpoint_io)
+def _call_and_finish(function: Callable, strategy: Any, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _finish_writes(strategy._checkpoint_io)

@@ -1,6 +1,8 @@
 """Iterables, which no sampler can share between the ranks."""
 
 import functools
+import hashlib
+import io
 import itertools
 import math
 from collections.abc import Iterable, Iterator
@@ -11,6 +13,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from lightning.fabric.utilities.data import _auto_add_worker_init_fn
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 from lightning.fabric.utilities.seed import pl_worker_init_function
+from lightning.fabric.utilities.tensor_pickler import _is_local_code, _TensorPickler
 from lightning.fabric.utilities.types import _Stateful
 
 _SWITCH = (
@@ -19,9 +22,11 @@ _SWITCH = (
 )
 
 
-def _checked(name: str, value: Any) -> Optional[bool]:
-    if value is not None and not isinstance(value, bool):
-        raise TypeError(f"`{name}` should be True, False or None. Got {value!r}.")
+def _checked(name: str, value: Any, may_be_none: bool = True) -> Any:
+    if not isinstance(value, bool) and (value is not None or not may_be_none):
+        raise TypeError(
+            f"`{name}` should be {'True, False or None' if may_be_none else 'True or False'}. Got {value!r}."
+        )
     return value
 
 
@@ -38,6 +43,21 @@ def _is_sharded(loader: Any, default: Optional[bool]) -> Optional[bool]:
     answers = [*(_checked("sharded_stream", getattr(owner, "sharded_stream", None)) for owner in owners), default]
     answer = next((answer for answer in answers if answer is not None), None)
     return answer if answer or _is_stream(loader) else None  # a sampler of the user's may shard
+
+
+class _NamingPickler(_TensorPickler):
+    def reducer_override(self, obj: Any) -> Any:
+        return (str, (obj.__qualname__,)) if _is_local_code(obj) else super().reducer_override(obj)
+
+
+def _fingerprint(batch: Any) -> Optional[bytes]:
+    """The same for equal batches on different ranks, or ``None`` for one that can't be pickled."""
+    data = io.BytesIO()
+    try:
+        _NamingPickler(data, protocol=5).dump(batch)
+    except Exception:
+        return None
+    return hashlib.sha256(data.getbuffer()).digest()
 
 
 class _DealtStream:

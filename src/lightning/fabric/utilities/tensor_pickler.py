@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import sys
+import types
 from typing import Any
 
 import torch
@@ -37,6 +39,16 @@ def _to_bytes(obj: Any) -> bytes:
     buffer = io.BytesIO()
     _TensorPickler(buffer, protocol=5).dump(obj)
     return buffer.getvalue()
+
+
+def _is_local_code(obj: Any) -> bool:
+    """Whether ``obj`` is a class or a function that its name doesn't lead to."""
+    if type(obj) is not types.FunctionType and not issubclass(type(obj), type):
+        return False
+    found = sys.modules.get(obj.__module__)
+    for name in obj.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is not obj
 
 
 def _rebuild_tensor(data: bytearray, dtype: torch.dtype, shape: tuple, trains: bool, is_parameter: bool) -> Tensor:

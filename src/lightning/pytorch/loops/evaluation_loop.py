@@ -7,6 +7,7 @@ from typing_extensions import override
 from lightning.pytorch.loops import evaluation_loop as upstream
 from lightning.pytorch.loops.exact_evaluation import _align_results, _all_ranks_have, _enter_uneven_step
 from lightning.pytorch.trainer.connectors.logger_connector.result import _OUT_DICT
+from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from lightning_tpu.graft import Amend, original
 
 
@@ -16,6 +17,13 @@ class _EvaluationLoop(upstream._EvaluationLoop, metaclass=Amend):
     @property
     def _is_unpadded(self) -> bool:
         return self.trainer.strategy._pad_eval is False
+
+    def _on_evaluation_epoch_start(self, *args: Any, **kwargs: Any) -> None:
+        original(_EvaluationLoop._on_evaluation_epoch_start)(self, *args, **kwargs)
+        # After the hooks, which may swap in averaged weights, and before the steps, which some ranks may not run
+        if self._trainer_fn == TrainerFn.FITTING and self._stage == RunningStage.VALIDATING:
+            self.trainer.strategy._sync_buffers()
+            self.trainer.strategy._graph_control.flush()
 
     def on_run_end(self) -> list[_OUT_DICT]:
         if self._is_unpadded:

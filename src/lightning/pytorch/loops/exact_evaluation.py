@@ -65,7 +65,7 @@ def _align_results(trainer: "pl.Trainer") -> None:
         for key, item in results.valid_items()
         if item.meta.sync.should or not item.is_tensor
     }
-    ranks = trainer.strategy._gather_results(own)
+    ranks = trainer.strategy._gather_objects(own, "alignment of logged values")
     for key, (meta, is_tensor) in {key: entry for rank in ranks for key, entry in rank.items()}.items():
         item = results.pop(key, None)
         if key not in own:  # it starts from the value that changes no reduction

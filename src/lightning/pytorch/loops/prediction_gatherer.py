@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, Optional
 
+from typing_extensions import Self
+
 import lightning.pytorch as pl
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.pytorch.callbacks import BasePredictionWriter
@@ -28,7 +30,7 @@ class _PredictionGatherer:
         self.hooks = ExitStack()  # closing it gives the writers their own back
 
     @classmethod
-    def create(cls, loop: "pl.loops._PredictionLoop") -> Optional["_PredictionGatherer"]:
+    def create(cls, loop: "pl.loops._PredictionLoop") -> Optional[Self]:
         strategy = loop.trainer.strategy
         writers = [callback for callback in loop.trainer.callbacks if isinstance(callback, BasePredictionWriter)]
         writers = [writer for writer in writers if cls._serves(writer, strategy._gathers_predictions)]
@@ -48,11 +50,7 @@ class _PredictionGatherer:
 
     @staticmethod
     def _serves(writer: BasePredictionWriter, default: bool) -> bool:
-        if writer._gathers_predictions and _wants_batches(writer):
-            raise MisconfigurationException("`gather=True` needs `write_interval='epoch'`, and no hook for batches.")
-        return writer._gathers_predictions or (
-            writer._gathers_predictions is None and default and not _wants_batches(writer)
-        )
+        return default if writer._gathers_predictions is None else writer._gathers_predictions
 
     def start(self) -> None:
         for writer in self._writers:

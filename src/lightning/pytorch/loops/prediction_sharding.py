@@ -8,7 +8,6 @@ from typing import Any, Optional, Union
 from torch.utils.data import BatchSampler, DataLoader, SequentialSampler
 
 import lightning.pytorch as pl
-from lightning.fabric.utilities.data import sized_len
 from lightning.pytorch.callbacks import RichProgressBar, TQDMProgressBar
 from lightning.pytorch.trainer.states import RunningStage
 from lightning.pytorch.utilities.data import _update_dataloader
@@ -40,8 +39,6 @@ def _is_dealt(dataloader: Any) -> bool:
 
 def _deal_batches(dataloader: DataLoader, trainer: "pl.Trainer") -> DataLoader:
     """This rank's loader. A batch sampler of the user's is left alone if it shards by itself."""
-    from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batches
-
     whole = _update_dataloader(dataloader, dataloader.sampler, mode=RunningStage.PREDICTING)
     tracker: Optional[Any] = whole.batch_sampler
     batches = whole.sampler if tracker is None else tracker._batch_sampler
@@ -53,9 +50,7 @@ def _deal_batches(dataloader: DataLoader, trainer: "pl.Trainer") -> DataLoader:
             return whole
         batches = trainer.strategy._gather_objects(batches if trainer.is_global_zero else None, "order of batches")[0]
 
-    length = sized_len(batches)
-    total = float("inf") if length is None else length
-    limit = _parse_num_batches(RunningStage.PREDICTING, total, trainer.limit_predict_batches)
+    limit = trainer._data_connector._prediction_limit(batches)
     dealt = _DealtBatches(batches, trainer.global_rank, trainer.world_size, limit)
     if tracker is None:
         return _update_dataloader(dataloader, dealt, mode=RunningStage.PREDICTING)

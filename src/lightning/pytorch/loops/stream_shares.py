@@ -5,12 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import lightning.pytorch as pl
-from lightning.fabric.utilities.data import sized_len
 from lightning.fabric.utilities.streams import _DealtStream, _EqualShare
 from lightning.pytorch.loops.exact_evaluation import _UnpaddedSampler
 from lightning.pytorch.loops.prediction_sharding import _DealtBatches
-from lightning.pytorch.trainer.connectors.data_connector import _parse_num_batches
-from lightning.pytorch.trainer.states import RunningStage
 
 
 class _UnpaddedShare(_EqualShare, _UnpaddedSampler):
@@ -28,9 +25,7 @@ class _UnpaddedShare(_EqualShare, _UnpaddedSampler):
 def _deal_stream(loader: Any, trainer: "pl.Trainer") -> _DealtStream:
     place = (trainer.global_rank, trainer.world_size)
     if trainer.predicting:
-        length = sized_len(loader)
-        total = float("inf") if length is None else length
-        limit = _parse_num_batches(RunningStage.PREDICTING, total, trainer.limit_predict_batches)
+        limit = trainer._data_connector._prediction_limit(loader)
         return _DealtStream(loader, _DealtBatches(loader, *place, limit))
     if trainer.training:
         return _DealtStream(loader, _EqualShare(loader, *place))

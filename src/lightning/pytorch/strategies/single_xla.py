@@ -1,22 +1,35 @@
 from typing import Any, Optional, Union
 
 import torch
+from torch.nn import Module
 from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
 from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.types import _DEVICE
+from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
+from lightning.fabric.utilities.xla.checkpointed_layers import (
+    _checkpoint_layers,
+    _layer_classes,
+    _missing_layers,
+    _release_layers,
+)
 from lightning.fabric.utilities.xla.device import _name_device, _use_device
+from lightning.fabric.utilities.xla.first_use import _note_first_use
 from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
+from lightning.fabric.utilities.xla.open_graph import _continues_graph
+from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
+from lightning.pytorch.plugins import XLAPrecision
 from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
-from lightning.pytorch.plugins.precision.xla import XLAPrecision
 from lightning.pytorch.strategies import single_xla as upstream
 from lightning_tpu.graft import Amend, original
 
 
 class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend):
     _graph_control = _XLAGraphControl()
+    _step_watch = _XLA_STEP_WATCH
+    _checkpointed_layers: tuple[type, ...] = ()
 
     def __init__(
         self,
@@ -25,21 +38,17 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
         checkpoint_io: Optional[Union[XLACheckpointIO, _WrappingCheckpointIO]] = None,
         precision_plugin: Optional[XLAPrecision] = None,
         debug: bool = False,
+        activation_checkpointing_policy: Optional[Any] = None,
     ):
+        self._checkpointed_layers = _layer_classes(activation_checkpointing_policy)
         super().__init__(_name_device(device, upstream._XLA_AVAILABLE), accelerator, checkpoint_io, precision_plugin)
         self.debug = debug
 
     @override
     def setup_environment(self) -> None:
+        _note_first_use()
         _use_device(self.root_device)
         super().setup_environment()
-
-    @override
-    def batch_to_device(self, batch: Any, device: Optional[torch.device] = None, dataloader_idx: int = 0) -> Any:
-        import torch_xla.core.xla_model as xm
-
-        xm.mark_step()  # or all batches without an optimizer step would be compiled as one graph
-        return super().batch_to_device(batch, device, dataloader_idx)
 
     @override
     def model_to_device(self) -> None:
@@ -47,6 +56,26 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
             super().model_to_device()
 
     @override
+    def _setup_model(self, model: Module) -> Module:
+        if self._checkpointed_layers and not _checkpoint_layers(model, self._checkpointed_layers):
+            raise _missing_layers(self._checkpointed_layers)
+        return super()._setup_model(model)
+
+    @override
+    def batch_to_device(self, batch: Any, device: Optional[torch.device] = None, dataloader_idx: int = 0) -> Any:
+        if not _continues_graph():
+            self._graph_control.flush()  # or all batches without an optimizer step would be compiled as one graph
+        return super().batch_to_device(batch, device, dataloader_idx)
+
+    checkpoint_io = _ANY_CHECKPOINT_IO
+
+    @override
+    def save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with _saving_from_host(self):
+            super().save_checkpoint(*args, **kwargs)
+
+    @override
     def teardown(self) -> None:
+        _release_layers(self.lightning_module)
         with _keep_parameters(self.lightning_module):
             original(SingleDeviceXLAStrategy.teardown)(self)

@@ -8,70 +8,47 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from typing_extensions import override
 
-import lightning.pytorch as pl
-from lightning.fabric.plugins.environments import LightningEnvironment
-from lightning.fabric.strategies.launchers.supervised.equal_batches import _fingerprint, _warn_of_equal_batches
+from lightning.fabric.strategies.launchers.supervised.current import _current
+from lightning.fabric.strategies.launchers.supervised.equal_batches import _warn_of_equal_batches
 from lightning.fabric.strategies.launchers.supervised.portable import _Portable
-from lightning.fabric.strategies.launchers.supervised.rerun import _is_script_rank
+from lightning.fabric.strategies.torchtpu import _InSupervisedWorkers
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.pending_writes import _finish_writes
 from lightning.fabric.utilities.rank_context import _context, _refusing_collectives
 from lightning.fabric.utilities.replicas import _Owners, _owners_of
-from lightning.fabric.utilities.streams import _checked, _is_sharded
+from lightning.fabric.utilities.streams import _checked, _fingerprint, _is_sharded
 from lightning.fabric.utilities.torchtpu.gathering import _gather_objects
 from lightning.fabric.utilities.torchtpu.joining import _host_group
 from lightning.fabric.utilities.torchtpu.replicas import _average_gradients, _left_to_ddp, _others, _replicas_differ
-from lightning.fabric.utilities.torchtpu.seeds import _device_seeds
 from lightning.fabric.utilities.types import _PATH
-from lightning.pytorch.strategies.launchers.supervised.launching import _has_state_to_save
-from lightning.pytorch.strategies.launchers.supervised.stopping import _trainer_stops_here
+from lightning.pytorch.strategies.launchers.supervised.launcher import _has_state_to_save
 from lightning.pytorch.strategies.launchers.torchtpu import _TorchTPULauncher
 from lightning.pytorch.strategies.torchtpu_ddp import TorchTPUDDPStrategy
 
 
-class TorchTPUStrategy(TorchTPUDDPStrategy):
+class TorchTPUStrategy(_InSupervisedWorkers, TorchTPUDDPStrategy):
     """DDP on several TPU chips through TorchTPU, in workers that the main process watches over.
 
-    Args:
-        pad_eval: Whether to repeat some validation and test rows, so that all ranks get equally many. With ``False``
-            each row counts once, and ranks may run different numbers of steps, so a step can't hold a collective.
-        sharded_streams: Whether an iterable, which no sampler can share, gives each rank its own part already. With
-            ``False`` every rank must read the same batches in the same order, and they are dealt out. With ``None``
-            the ranks' batches are compared. A dataset's attribute ``sharded_stream`` overrides this.
-
-    The other arguments are those of :class:`~lightning.pytorch.strategies.ddp.DDPStrategy`.
+    ``pad_eval`` and ``sharded_streams`` are as in :class:`~lightning.pytorch.strategies.xla.XLAStrategy`. The other
+    arguments are those of :class:`~lightning.pytorch.strategies.ddp.DDPStrategy`.
 
     """
 
+    _launcher_class = _TorchTPULauncher
     _gathers_predictions = True
     _broadcasts_sigterm = False
     _tunes_on_mean_loss = True
     _pad_eval = True
-    _sharded_streams: Optional[bool] = None
     # Whether the next training batch may be the same on every rank, and has yet to be compared
     _compares_batch: Optional[bool] = None
-    _has_drifted = False
     _ddp_weights: frozenset[Tensor] = frozenset()
 
     def __init__(
         self, *args: Any, pad_eval: bool = True, sharded_streams: Optional[bool] = None, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        if not isinstance(pad_eval, bool):
-            raise TypeError(f"`pad_eval` should be True or False. Got {pad_eval!r}.")
-        self._pad_eval, self._sharded_streams = pad_eval, _checked("sharded_streams", sharded_streams)
-
-    @override
-    def _configure_launcher(self) -> None:
-        if not _is_script_rank():  # that of a scheduler would give all workers the rank of the main process
-            self.cluster_environment = LightningEnvironment()
-            self.set_world_ranks()
-        self._launcher = _TorchTPULauncher(self)
-
-    @override
-    def _setup_distributed(self) -> None:
-        super()._setup_distributed()
-        _device_seeds.enter_rank(self.global_rank, torch.initial_seed())
+        self._pad_eval = _checked("pad_eval", pad_eval, may_be_none=False)
+        self._sharded_streams = _checked("sharded_streams", sharded_streams)
 
     @override
     def _setup_model(self, model: Module) -> DistributedDataParallel:
@@ -140,9 +117,6 @@ class TorchTPUStrategy(TorchTPUDDPStrategy):
         super().on_exception(exception)
         _finish_writes(self._checkpoint_io)  # a callback may just have saved, in a worker that is about to end
 
-    def _ranks_stop_here(self, trainer: "pl.Trainer") -> Optional[bool]:
-        return _trainer_stops_here(trainer)
-
     def _sync_buffers(self, statistics: bool = True) -> None:
         """Before a validation, in whose first forward DDP would wait for ranks that may have no batch."""
         if isinstance(self.model, DistributedDataParallel) and self.model.will_sync_module_buffers():
@@ -151,9 +125,6 @@ class TorchTPUStrategy(TorchTPUDDPStrategy):
 
     def _gather_objects(self, obj: Any, name: str, to_all: bool = True) -> Optional[list[Any]]:
         return _gather_objects(_Portable(obj), name, receive=to_all or self.is_global_zero)
-
-    def _gather_results(self, results: Any) -> list[Any]:
-        return _gather_objects(results, "alignment of logged values") or []
 
     def _from_rank_zero(self, function: Callable[[], Any]) -> Any:
         return self.broadcast(function() if self.is_global_zero else None) if self._spans_hosts() else function()
@@ -169,5 +140,5 @@ class TorchTPUStrategy(TorchTPUDDPStrategy):
 
     @contextmanager
     def _as_one_device(self) -> Iterator[None]:
-        with super()._as_one_device(), _overriding(_context, progress=None):  # type: ignore[misc]
+        with super()._as_one_device(), _overriding(_current, progress=None):  # type: ignore[misc]
             yield

@@ -6,7 +6,6 @@ from torch.nn.parallel import DistributedDataParallel
 from typing_extensions import override
 
 from lightning.fabric.utilities.torchtpu.collectives import _all_reduce, _TorchTPUCollectives
-from lightning.fabric.utilities.torchtpu.joining import _join_ranks
 from lightning.fabric.utilities.types import ReduceOp
 from lightning.pytorch.strategies.ddp import DDPStrategy
 from lightning.pytorch.strategies.single_torchtpu import _OnTorchTPU
@@ -15,9 +14,8 @@ from lightning.pytorch.strategies.single_torchtpu import _OnTorchTPU
 class _TorchTPURanks(_TorchTPUCollectives, _OnTorchTPU):
     """What TorchTPU's parallel strategies have in common."""
 
-    def _setup_distributed(self) -> None:
+    def _set_world_ranks(self) -> None:
         self.set_world_ranks()
-        _join_ranks(self.cluster_environment, self.num_processes, self._timeout)
 
     def reduce(
         self, tensor: Tensor, group: Optional[Any] = None, reduce_op: Optional[Union[ReduceOp, str]] = "mean"

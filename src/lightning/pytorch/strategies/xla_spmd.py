@@ -6,21 +6,24 @@ import torch
 from typing_extensions import override
 
 import lightning.pytorch as pl
-from lightning.fabric.strategies.xla_spmd import _Sharding, _use_spmd
+from lightning.fabric.strategies.launchers.supervised.current import _current
+from lightning.fabric.strategies.xla_spmd import _Sharding
 from lightning.fabric.utilities.init import _EmptyInit
-from lightning.fabric.utilities.xla.spmd import _materialize
+from lightning.fabric.utilities.types import _PATH
+from lightning.fabric.utilities.xla.spmd import _materialize, _use_spmd
+from lightning.pytorch.strategies.launchers.supervised.launcher import _has_state_to_save
+from lightning.pytorch.strategies.launchers.xla_spmd import _SPMDLauncher
 from lightning.pytorch.strategies.single_xla import SingleDeviceXLAStrategy
 
 
 class XLASPMDStrategy(_Sharding, SingleDeviceXLAStrategy):
     """Shards parameters, gradients and optimizer state over a TPU host's chips. The module sees one device.
 
-    Args:
-        tensor_parallel_size: How many chips share the work of one layer. The others share the batch.
-        tensor_parallel_rules: The dimension that those split, by a parameter's name or its ending, with ``*`` allowed.
-        state_dict_type: Whether a checkpoint is one ordinary file, or a folder of shards.
+    The arguments are those of Fabric's :class:`~lightning.fabric.strategies.xla_spmd.XLASPMDStrategy`.
 
     """
+
+    _launcher_class = _SPMDLauncher
 
     @override
     def setup_environment(self) -> None:
@@ -49,6 +52,13 @@ class XLASPMDStrategy(_Sharding, SingleDeviceXLAStrategy):
     def batch_to_device(self, batch: Any, device: Optional[torch.device] = None, dataloader_idx: int = 0) -> Any:
         self._layout.restore()
         return self._layout.split_rows(super().batch_to_device(batch, device, dataloader_idx))
+
+    @override
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], filepath: _PATH, storage_options: Optional[Any] = None
+    ) -> None:
+        if _current.launch is not None or _has_state_to_save(self._launcher, "XLA", filepath):
+            super().save_checkpoint(checkpoint, filepath, storage_options)
 
     @override
     def load_model_state_dict(self, checkpoint: Mapping[str, Any], strict: bool = True) -> None:

@@ -1,26 +1,37 @@
-import os
 from typing import Any, Optional
 
-import torch
 from typing_extensions import override
 
 from lightning.fabric.plugins.io import xla as upstream
-from lightning.fabric.utilities.atomic_file import _open_atomically
 from lightning.fabric.utilities.types import _PATH
-from lightning.fabric.utilities.xla.host_copy import _save_from_host
-from lightning_tpu.graft import Amend
+from lightning.fabric.utilities.xla.host_copy import _save_file
+from lightning.fabric.utilities.xla.sharded_checkpoints import _is_folder_of_shards, _load_shards, _save_shards
+from lightning_tpu.graft import Amend, original
 
 
 class XLACheckpointIO(upstream.XLACheckpointIO, metaclass=Amend):
+    """
+    Args:
+        sharded: Whether to save a folder in the format of ``torch.distributed.checkpoint``. Both kinds load.
+
+    """
+
+    _saves_shards = False
+
+    def __init__(self, *args: Any, sharded: bool = False, **kwargs: Any) -> None:
+        self._saves_shards = sharded
+        original(XLACheckpointIO.__init__)(self, *args, **kwargs)
+
     @override
     def save_checkpoint(self, checkpoint: dict[str, Any], path: _PATH, storage_options: Optional[Any] = None) -> None:
         if storage_options is not None:
             return super().save_checkpoint(checkpoint, path, storage_options)  # which refuses them
-
-        def write(content: dict[str, Any]) -> None:
-            with _open_atomically(path) as file:
-                torch.save(content, file)
-
-        upstream.get_filesystem(path).makedirs(os.path.dirname(path), exist_ok=True)
         upstream.log.debug(f"Saving checkpoint: {path}")
-        return _save_from_host(checkpoint, write)
+        return _save_shards(checkpoint, path) if self._saves_shards else _save_file(checkpoint, path)
+
+    @override
+    def load_checkpoint(self, path: _PATH, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        load = super().load_checkpoint
+        if _is_folder_of_shards(path):
+            return _load_shards(path, lambda file: load(file, *args, **kwargs))
+        return load(path, *args, **kwargs)

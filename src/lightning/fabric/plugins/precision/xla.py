@@ -1,4 +1,5 @@
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -14,8 +15,10 @@ from lightning.fabric.utilities.xla.dtype import (
     _forward_context,
     _resolve_precision,
 )
+from lightning.fabric.utilities.xla.gradient_copies import _drop_gradient_bases
 from lightning.fabric.utilities.xla.gradients import _average_gradients
-from lightning_tpu.graft import Amend
+from lightning.fabric.utilities.xla.optimizers import _steers_by_loss, _unfused, _with_mean_loss
+from lightning_tpu.graft import Amend, removed
 
 _PRECISION_INPUT = Literal["32-true", "16-true", "bf16-true", "16-mixed", "bf16-mixed"]
 
@@ -57,14 +60,16 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
         return data if self.precision == "32-true" else _convert_floats(data, torch.get_default_dtype())
 
     @override
-    def optimizer_step(
-        self,
-        optimizer: Optimizable,
-        **kwargs: Any,
-    ) -> Any:
+    def optimizer_step(self, optimizer: Optimizable, **kwargs: Any) -> Any:
         import torch_xla.core.xla_model as xm
 
-        _average_gradients({"the optimizer": optimizer})
-        result = optimizer.step(**kwargs)
+        _drop_gradient_bases([optimizer])
+        if "closure" in kwargs and _steers_by_loss(type(optimizer)):
+            kwargs["closure"] = partial(_with_mean_loss, kwargs["closure"])
+        with _unfused(optimizer):
+            _average_gradients({"the optimizer": optimizer})
+            result = optimizer.step(**kwargs)
         xm.mark_step()
         return result
+
+    teardown = removed  # no environment variable is left to clear

@@ -3,9 +3,9 @@ from typing import Any, Optional
 
 from typing_extensions import override
 
+from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.strategies.launchers.supervised.launcher import _SupervisedLauncher
 from lightning.fabric.strategies.launchers.supervised.rerun import _can_rerun, _is_script_rank, _rerun_script
-from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.torchtpu.backend import _meeting_variables, _TorchTPUBackend
 
 
@@ -25,7 +25,7 @@ class _TorchTPULauncher(_SupervisedLauncher):
                 os.environ.update(_meeting_variables(self._strategy.num_nodes))
             self._is_only_rank = True
             return True
-        if not _can_rerun() or _context.launch is not None:
+        if not _can_rerun() or _current.launch is not None:
             raise TypeError(
                 "Here, `fabric.launch()` needs to be called with a function: this is no script that can be started"
                 " again for each of several ranks. Move the code that follows it into `def train(fabric): ...`, and"

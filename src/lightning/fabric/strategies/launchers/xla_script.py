@@ -4,14 +4,16 @@ import atexit
 import functools
 import os
 import sys
+from typing import Any
 
 import torch
 
+from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.strategies.launchers.supervised.rerun import _can_rerun, _is_script_rank, _rerun_script
-from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 from lightning.fabric.utilities.xla.backend import _refuse_running_runtime
 from lightning.fabric.utilities.xla.device import _is_replicated, _seed_xla_devices
+from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.xla.start_up import _drop_presets, _start_runtime
 
 _TWO_RANKS = "a process of a TPU v2 or v3 runs two ranks, and a script can be only one"
@@ -29,7 +31,7 @@ def _start_script_ranks(num_devices: int) -> None:
         return
     if _has_two_ranks_per_process():
         reason = _TWO_RANKS
-    elif not _can_rerun() or _context.launch is not None:
+    elif not _can_rerun() or _current.launch is not None:
         reason = "this is no script that can be started again for each rank"
     elif num_devices == 1:
         reason = "this strategy is for all cores, and `strategy='auto'` for one"
@@ -42,13 +44,20 @@ def _start_script_ranks(num_devices: int) -> None:
     )
 
 
+def _join_script_ranks(strategy: Any) -> None:
+    """In a process that has been started as a rank, the strategy counts as launched from the start."""
+    if _is_script_rank():
+        _become_script_rank(strategy.num_processes)
+        strategy._launched = True
+
+
 @functools.cache
 def _become_script_rank(num_devices: int) -> None:
     """Connects this process to the other ranks, as ``xmp.spawn`` does for its own."""
     import torch_xla.runtime as xr
     from torch_xla._internal import pjrt
 
-    from lightning.fabric.utilities.xla.distributed.world import _join_default_group
+    from lightning.fabric.utilities.xla.patches.default_group import _join_default_group
 
     if _has_two_ranks_per_process():
         raise RuntimeError(
@@ -67,6 +76,7 @@ def _become_script_rank(num_devices: int) -> None:
     rank_zero_only.rank = xr.global_ordinal()
     torch.autograd.set_multithreading_enabled(False)  # its threads could not run a collective
     _seed_xla_devices(torch.initial_seed())
+    _PATCHES.apply(_When.SEVERAL_CORES)
     _join_default_group()
     atexit.register(_finish_collectives, os.getpid())
 

@@ -9,9 +9,9 @@ from lightning.fabric.strategies.launchers.supervised.backend import _Backend, _
 from lightning.fabric.strategies.launchers.supervised.forking import _fork_workers
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.launcher import _SupervisedLauncher
-from lightning.fabric.strategies.xla_spmd import _use_spmd
 from lightning.fabric.utilities.xla.backend import _refuse_running_runtime, _XLABackend
 from lightning.fabric.utilities.xla.device import _seed_xla_devices
+from lightning.fabric.utilities.xla.spmd import _use_spmd
 
 
 class _SPMDLauncher(_SupervisedLauncher):
@@ -44,10 +44,6 @@ class _SPMDBackend(_Backend):
     def enter_rank(self, job: _Job) -> _Job:
         _seed_xla_devices(job.device_seed)
         return job
-
-    @override
-    def flush(self) -> None:
-        """No other rank waits for this one."""
 
     @override
     def barrier(self, name: str) -> None:

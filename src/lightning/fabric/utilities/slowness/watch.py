@@ -1,17 +1,17 @@
 """Follows rank 0's steps, and warns once if they keep compiling."""
 
 import os
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, Optional
 
 import torch
 from torch.nn import Module
 from typing_extensions import override
 
-from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_only, rank_zero_warn
 from lightning.fabric.utilities.slowness.compilations import _Compilations
 from lightning.fabric.utilities.slowness.shapes import _Shapes, _shapes
@@ -71,6 +71,14 @@ class _Slowness(ABC):
             _warn(f"{stage} keeps compiling: {cause}")
 
 
+class _Watching(threading.local):
+    # What is known of the rank's steps: `None` before the first, and `False` on a rank that doesn't watch
+    slowness: Any = None
+
+
+_watching = _Watching()
+
+
 def _warn(message: str) -> None:
     rank_zero_warn(f"{message} `{_SWITCH}=0` turns this warning off.", category=PossibleUserWarning)
 
@@ -83,16 +91,16 @@ class _SlownessWatch(_StepWatch):
 
     def slowness(self) -> Optional[_Slowness]:
         """That of the calling rank, if it watches."""
-        if _context.slowness is None:
+        if _watching.slowness is None:
             if (value := os.environ.get(_SWITCH) or "1") not in ("0", "1"):
                 raise ValueError(f"`{_SWITCH}` must be 0, to turn the warnings of slow steps off, or 1. Got {value!r}.")
-            _context.slowness = value == "1" and rank_zero_only.rank == 0 and self._kind()
-        return _context.slowness or None
+            _watching.slowness = value == "1" and rank_zero_only.rank == 0 and self._kind()
+        return _watching.slowness or None
 
     @override
     def reset(self) -> None:
         self.end_step()
-        _context.slowness = None
+        _watching.slowness = None
 
     @override
     def begin_step(self, stage: str, source: Hashable, batch: Any) -> None:
@@ -101,13 +109,13 @@ class _SlownessWatch(_StepWatch):
 
     @override
     def end_step(self) -> None:
-        if _context.slowness:
-            _context.slowness.end_step()
+        if _watching.slowness:
+            _watching.slowness.end_step()
 
     @override
     def end_epoch(self, stage: str) -> None:
-        if _context.slowness:
-            _context.slowness.end_epoch(stage)
+        if _watching.slowness:
+            _watching.slowness.end_epoch(stage)
 
     @override
     def watch_loader(self, loader: Any) -> None:
@@ -116,10 +124,32 @@ class _SlownessWatch(_StepWatch):
         from lightning.fabric.wrappers import _FabricDataLoader
 
         if type(loader) is _FabricDataLoader:
-            loader.__class__, loader._watch = _WatchedDataLoader, self
+            loader.__class__, loader._as_steps = _WatchedDataLoader, self._as_steps
+
+    def _as_steps(self, batches: Iterator, source: Hashable) -> Iterator:
+        if not (slowness := self.slowness()):
+            yield from batches
+            return
+        slowness.end_step()
+        try:
+            for batch in batches:
+                own = slowness.open_batches[source] = _shapes(batch, "batch")
+                others = [shapes for shapes in slowness.open_batches.values() if shapes is not own]
+                slowness.begin_step(_LOOP, source, _joined(own, others))
+                yield batch
+        finally:
+            slowness.open_batches.pop(source, None)
+            slowness.end_epoch(_LOOP, source)
 
     @override
     def on_forward(self, module: Module, args: tuple, kwargs: dict[str, Any]) -> None:
         if not torch.compiler.is_compiling() and (slowness := self.slowness()) and not slowness.open_batches:
             shapes = {**_shapes(args, "args"), **_shapes(kwargs, "kwargs")}
             slowness.begin_step(_LOOP, (id(module), module.training, torch.is_grad_enabled()), shapes)
+
+
+def _joined(own: _Shapes, others: list[_Shapes]) -> _Shapes:
+    joined = dict(own)
+    for number, shapes in enumerate(others, 1):
+        joined.update(((f"other_loader_{number}_{form}", *keys), shape) for (form, *keys), shape in shapes.items())
+    return joined

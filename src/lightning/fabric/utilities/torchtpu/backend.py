@@ -19,8 +19,8 @@ from lightning.fabric.utilities.distributed import _set_num_threads_if_needed
 from lightning.fabric.utilities.torchtpu.collectives import _broadcast_object, _meet
 from lightning.fabric.utilities.torchtpu.gathering import _gather_objects
 from lightning.fabric.utilities.torchtpu.joining import _join_ranks
+from lightning.fabric.utilities.torchtpu.patches.seeds import _device_seeds
 from lightning.fabric.utilities.torchtpu.runtime import _device, _refuse_running_runtime
-from lightning.fabric.utilities.torchtpu.seeds import _device_seeds
 
 _launches = itertools.count(1)
 _PORTS_OF_A_POD = 50
@@ -78,10 +78,6 @@ class _TorchTPUBackend(_Backend):
         return job
 
     @override
-    def flush(self) -> None:
-        """Each collective runs when it is called, so no rank waits for what another has put off."""
-
-    @override
     def barrier(self, name: str) -> None:
         _meet(f"barrier({name!r})")
 
@@ -89,6 +85,4 @@ class _TorchTPUBackend(_Backend):
     def broadcast(self, obj: Any) -> Any:
         return _broadcast_object(obj, src=0)
 
-    @override
-    def gather(self, obj: Any, name: str, receive: bool = True) -> Optional[list[Any]]:
-        return _gather_objects(obj, name, receive)
+    gather = staticmethod(_gather_objects)

@@ -1,10 +1,21 @@
 """Turns what a script has asked for into TorchTPU's version of it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from lightning.fabric.accelerators import xla
 from lightning.fabric.utilities.rank_zero import rank_zero_info, rank_zero_warn
+from lightning.fabric.utilities.torchtpu.joining import _host_count
+from lightning.fabric.utilities.torchtpu.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.torchtpu.runtime import _TORCHTPU_AVAILABLE
+from lightning.fabric.utilities.torchtpu.slowness import _TORCHTPU_STEP_WATCH
+
+
+def _choose_torchtpu(connector: Any, accelerator_class: type) -> None:
+    """Takes the connector and the accelerator of Fabric, or those of the Trainer."""
+    if _means_torchtpu(connector._accelerator_flag):
+        connector._accelerator_flag = accelerator_class()
+        connector._strategy_flag = _strategy_without_xla(connector._strategy_flag)
 
 
 def _means_torchtpu(accelerator: Any) -> bool:
@@ -32,10 +43,23 @@ def _strategy_without_xla(flag: Any) -> Any:
     return flag
 
 
-def _is_mixed(precision: str) -> bool:
+def _is_mixed(plugin: Any, flag: str, mixed_class: type) -> bool:
+    """Whether the script asks for mixed precision, and has no plugin of its own for that."""
+    if plugin is not None and type(plugin) is not mixed_class:
+        return False
+    precision = getattr(plugin, "precision", flag)
     if precision == "16-mixed":
         rank_zero_warn("TorchTPU can't scale gradients, so `precision='16-mixed'` runs as `'bf16-mixed'`.")
     return precision in ("16-mixed", "bf16-mixed")
+
+
+def _move_to_torchtpu(connector: Any, versions: Mapping[type, type]) -> None:
+    """Makes the strategy that the connector has built the one that ``versions`` gives for its class."""
+    connector._num_nodes_flag = max(connector._num_nodes_flag, _host_count())
+    for general, special in versions.items():
+        _specialize(connector.strategy, general, special)
+    connector.strategy._step_watch = _TORCHTPU_STEP_WATCH
+    _PATCHES.apply(_When.STRATEGY)
 
 
 def _specialize(strategy: Any, general: type, special: type) -> None:

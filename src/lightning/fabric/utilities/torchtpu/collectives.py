@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.tensor_pickler import _DevicePickler
-from lightning.fabric.utilities.torchtpu.joining import _host_group
+from lightning.fabric.utilities.torchtpu.joining import _host_group, _join_ranks
 from lightning.fabric.utilities.torchtpu.runtime import _device
 from lightning.fabric.utilities.types import ReduceOp
 
@@ -79,6 +79,10 @@ class _TorchTPUCollectives(ABC):
     Like them it derives from ``ABC``, or a strategy could not take a class that has it.
 
     """
+
+    def _setup_distributed(self) -> None:
+        self._set_world_ranks()
+        _join_ranks(self.cluster_environment, self.num_processes, self._timeout)
 
     def barrier(self, name: Optional[str] = None, *args: Any, **kwargs: Any) -> None:
         if _host_group() is not None:

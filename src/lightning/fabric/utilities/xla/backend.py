@@ -8,11 +8,14 @@ from typing_extensions import override
 from lightning.fabric.accelerators.xla import XLAAccelerator
 from lightning.fabric.strategies.launchers.supervised.backend import _Backend, _Place
 from lightning.fabric.strategies.launchers.supervised.job import _Job
+from lightning.fabric.strategies.launchers.supervised.rerun import _is_script_rank
 from lightning.fabric.utilities.rank_zero import rank_zero_only
+from lightning.fabric.utilities.xla.collectives import _graph
 from lightning.fabric.utilities.xla.device import _is_runtime_running, _seed_xla_devices
 from lightning.fabric.utilities.xla.first_use import _describe_first_use
 from lightning.fabric.utilities.xla.objects import _broadcast_object, _gather_objects, _named_barrier
-from lightning.fabric.utilities.xla.start_up import _drop_presets, _start_runtime
+from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
+from lightning.fabric.utilities.xla.start_up import _drop_presets
 from lightning.fabric.utilities.xla.two_ranks.siblings import _SharedProcess
 from lightning.fabric.utilities.xla.two_ranks.thread_rank import _shares_process
 
@@ -20,9 +23,8 @@ from lightning.fabric.utilities.xla.two_ranks.thread_rank import _shares_process
 class _XLABackend(_Backend):
     name = "XLA"
     stall_variable = "PL_XLA_STALL_TIMEOUT"
-    # `xmp.spawn` pickles its functions, so the real ones reach the workers here
+    # `xmp.spawn` pickles its function, so the real one reaches the workers here
     _run_rank: Callable[[], None]
-    _start_process: Callable[[int, int], None]
 
     def __init__(self, num_ranks: int) -> None:
         _refuse_running_runtime()
@@ -32,19 +34,10 @@ class _XLABackend(_Backend):
     @override
     def spawn(self, run_rank: Callable[[], None], fail: Callable[[BaseException, int, int], None]) -> None:
         import torch_xla.distributed.xla_multiprocessing as xmp
-        from torch_xla._internal import pjrt
-
-        initialize = pjrt.initialize_multiprocess
-
-        def start_process(index: int, count: int) -> None:
-            try:
-                _start_runtime(index, count, initialize)
-            except Exception as error:  # `xmp.spawn` would show it when all have ended, and the others wait for it
-                fail(error, index, count)
 
         _drop_presets()
-        _XLABackend._run_rank, _XLABackend._start_process = run_rank, start_process
-        pjrt.initialize_multiprocess = _start_process
+        _PATCHES.apply(_When.SPAWN, fail)
+        _XLABackend._run_rank = run_rank
         xmp.spawn(_run_rank, start_method="fork")
 
     @override
@@ -64,6 +57,10 @@ class _XLABackend(_Backend):
         return job
 
     @override
+    def has_pending_collectives(self) -> bool:
+        return _graph.has_pending_collectives
+
+    @override
     def flush(self) -> None:
         import torch_xla
 
@@ -77,9 +74,12 @@ class _XLABackend(_Backend):
     def broadcast(self, obj: Any) -> Any:
         return _broadcast_object(obj, src=0)
 
-    @override
-    def gather(self, obj: Any, name: str, receive: bool = True) -> Optional[list[Any]]:
-        return _gather_objects(obj, name, receive)
+    gather = staticmethod(_gather_objects)
+
+
+def _next_backend(num_ranks: int) -> Optional[_XLABackend]:
+    """That of the next launch, or ``None`` if this process runs the job itself."""
+    return None if _is_script_rank() or num_ranks == 1 else _XLABackend(num_ranks)
 
 
 def _refuse_running_runtime() -> None:
@@ -89,10 +89,6 @@ def _refuse_running_runtime() -> None:
             f" {_describe_first_use()} Restart the process or the notebook's kernel, and use the devices only in"
             " Lightning's hooks or the launched function. Or go on in this process with `devices=1`."
         )
-
-
-def _start_process(index: int, count: int) -> None:
-    _XLABackend._start_process(index, count)
 
 
 def _run_rank(_index: int) -> None:

@@ -1,8 +1,8 @@
 """The device loader for batches of any type, and for loaders that keep count of what they have yielded."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Optional
 
 import torch
 from torch.utils.data import IterDataPipe
@@ -41,6 +41,8 @@ def _batch_loader_class() -> type:
 
     class _BatchLoader(_device_loader_class()):  # type: ignore[misc]
         _moves_tensors = _moves_objects = True
+        # Is shown the first batch that the loader ever reads, before it is moved
+        _on_first_batch: Optional[Callable[[Any], None]] = None
 
         def __init__(self, loader: Any, device: torch.device, **kwargs: Any) -> None:
             # Fabric's wrapper shows what it finds here
@@ -58,6 +60,9 @@ def _batch_loader_class() -> type:
 
         def _parcels(self) -> Iterator:
             for batch in self._loader:
+                if self._on_first_batch is not None:
+                    self._on_first_batch(batch)
+                    self._on_first_batch = None
                 parcel = _Parcel(batch, _needs_its_to if self._moves_tensors else None)
                 yield parcel.tensors, parcel
 

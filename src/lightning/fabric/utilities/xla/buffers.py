@@ -12,17 +12,17 @@ from torch.nn import Module
 from torch.nn.modules.batchnorm import _NormBase
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from lightning.fabric.utilities.xla.replicas import _copy_from_rank_zero, _Exchange
+from lightning.fabric.utilities.rank_context import _host
+from lightning.fabric.utilities.xla.replicas import _copy_from_rank_zero
 
 _stamps = WeakTensorKeyDictionary()  # of each buffer, when it was last the same on all ranks
 
 
-def _broadcast_buffers(module: Module, exchange: _Exchange, statistics: bool = True) -> None:
+def _broadcast_buffers(module: Module, statistics: bool = True) -> None:
     """Ranks that share a host send only what has changed, and skip a buffer whose shape differs, such as a cache.
 
     Args:
         module: Its ``_ddp_params_and_buffers_to_ignore`` names buffers that each rank keeps for itself.
-        exchange: How the ranks tell each other what has changed.
         statistics: Whether to include those of normalization layers, which a forward in training does not read.
 
     """
@@ -49,7 +49,7 @@ def _broadcast_buffers(module: Module, exchange: _Exchange, statistics: bool = T
         key: is_pending or isinstance(layer, _NormBase) or _stamps.get(buffer) != _stamp(buffer)
         for (buffer, (key, layer, _)), is_pending in zip(found.items(), pending)
     }
-    if (ranks := exchange(changes, "broadcast of buffers")) is None:
+    if (ranks := _host.exchange(changes, "broadcast of buffers")) is None:
         buffers = [
             buffer for buffer, (_, layer, name) in found.items() if name not in layer._non_persistent_buffers_set
         ]

@@ -8,13 +8,22 @@ from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.xla.host_copy import _save_from_host
 
 
-def _completed(plugin: Optional[CheckpointIO]) -> CheckpointIO:
+def _get_plugin(strategy: Any) -> CheckpointIO:
     """``XLACheckpointIO`` stands in for a missing plugin, also inside one that wraps another."""
+    plugin = strategy._checkpoint_io
     if plugin is None:
         return XLACheckpointIO()
     if getattr(plugin, "_base_checkpoint_io_configured", True) is False:
-        plugin.checkpoint_io = XLACheckpointIO()  # type: ignore[attr-defined]
+        plugin.checkpoint_io = XLACheckpointIO()
     return plugin
+
+
+def _set_plugin(strategy: Any, plugin: Optional[CheckpointIO]) -> None:
+    strategy._checkpoint_io = plugin
+
+
+# The `checkpoint_io` of every XLA strategy
+_ANY_CHECKPOINT_IO: Any = property(_get_plugin, _set_plugin)
 
 
 def _saving_from_host(strategy: Any) -> AbstractContextManager:

@@ -5,6 +5,7 @@ hang. So these functions start the graph before they return, which does not wait
 
 """
 
+import threading
 from contextlib import AbstractContextManager
 from typing import Any, Optional, Union
 
@@ -20,23 +21,33 @@ from lightning.fabric.utilities.xla.objects import _gather_objects
 _DEVICE_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int32)
 
 
+class _Graph(threading.local):
+    # Whether collectives are left in the current graph, instead of starting it
+    defers_collectives = False
+    # Whether the current graph holds a collective
+    has_pending_collectives = False
+
+
+_graph = _Graph()
+
+
 def _lazy_collectives() -> AbstractContextManager:
     """Leaves collectives in the current graph, which must be started before one rank alone reads their results."""
-    return _overriding(_context, defers_collectives=True)
+    return _overriding(_graph, defers_collectives=True)
 
 
 def _start_collectives() -> None:
     """Costs nothing if the graph has been started since."""
-    if _context.has_pending_collectives:
+    if _graph.has_pending_collectives:
         import torch_xla
 
-        _context.has_pending_collectives = False
+        _graph.has_pending_collectives = False
         torch_xla.sync()
 
 
 def _finish(result: Tensor, device: torch.device) -> Tensor:
-    _context.has_pending_collectives = True
-    if device.type != "xla" or not _context.defers_collectives:
+    _graph.has_pending_collectives = True
+    if device.type != "xla" or not _graph.defers_collectives:
         _start_collectives()
     return result.to(device)
 

@@ -1,6 +1,7 @@
 """Averages gradients over the XLA ranks when DDP would have, and not again unless they change."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
@@ -10,9 +11,17 @@ import torch
 from torch.nn import Module
 
 from lightning.fabric.utilities.overriding import _overriding
-from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 from lightning.fabric.utilities.replicas import _Owners, _replicated_weights
+from lightning.fabric.utilities.xla.replicas import _agree_on_gradients
+
+
+class _Backward(threading.local):
+    # Whether a backward leaves the gradients as they are on this rank
+    accumulates = False
+
+
+_backward = _Backward()
 
 
 def _has_changed(weight: Any) -> bool:
@@ -27,8 +36,7 @@ def _average_gradients(owners: _Owners, after_backward: bool = False) -> None:
     if xr.world_size() == 1 or not (names := _replicated_weights(owners)):
         return
     changed = [weight for weight in names if _has_changed(weight)]
-    weights = _context.agree_on_gradients(names, changed) if _context.agree_on_gradients else None
-    if weights is not None:
+    if (weights := _agree_on_gradients(names, changed)) is not None:
         _reduce(weights)
     elif changed or after_backward:
         _reduce_and_count([weight for weight in names if weight.requires_grad or _has_changed(weight)], names)
@@ -77,7 +85,7 @@ def _warn_of_read(name: str) -> None:
 
 
 def _accumulating_gradients(enabled: bool = True) -> AbstractContextManager:
-    return _overriding(_context, accumulates_gradients=enabled)
+    return _overriding(_backward, accumulates=enabled)
 
 
 def _when_backward_ends(callback: Callable[[], None]) -> None:

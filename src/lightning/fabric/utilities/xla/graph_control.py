@@ -1,5 +1,6 @@
 """Reads from an XLA device, where every read waits for all the work that has been started."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -8,9 +9,13 @@ from typing_extensions import override
 
 from lightning.fabric.utilities.graph_control import _GraphControl
 from lightning.fabric.utilities.xla.collectives import _lazy_collectives, _start_collectives
+from lightning.fabric.utilities.xla.open_graph import _leave_graph_open
+from lightning.fabric.utilities.xla.packing import _reduce_packed
 
 
 class _XLAGraphControl(_GraphControl):
+    runs_lazily = True
+
     @override
     def is_lazy(self, value: Any) -> bool:
         return isinstance(value, Tensor) and value.is_xla
@@ -35,6 +40,10 @@ class _XLAGraphControl(_GraphControl):
         ])
 
     @override
+    def reduce_together(self, tensors: list[Tensor], reduce: Callable[[Tensor], Tensor]) -> list[Tensor]:
+        return _reduce_packed(tensors, reduce)
+
+    @override
     def deferring_collectives(self) -> AbstractContextManager:
         return _lazy_collectives()
 
@@ -47,3 +56,7 @@ class _XLAGraphControl(_GraphControl):
         import torch_xla.core.xla_model as xm
 
         xm.mark_step()
+
+    @override
+    def continue_with_next_batch(self) -> None:
+        _leave_graph_open()

@@ -1,6 +1,7 @@
 """Brings a checkpoint to the CPU, so that it can be written by any means and loaded on any machine."""
 
 import gc
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,21 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import Parameter
 
+from lightning.fabric.utilities.atomic_file import _open_atomically
+from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.fabric.utilities.taking_apart import _TakenApart
+from lightning.fabric.utilities.types import _PATH
+
+
+def _save_file(checkpoint: Any, path: _PATH) -> None:
+    """A failure leaves the file that was there."""
+
+    def write(content: Any) -> None:
+        with _open_atomically(path) as file:
+            torch.save(content, file)
+
+    get_filesystem(path).makedirs(os.path.dirname(path), exist_ok=True)
+    _save_from_host(checkpoint, write)
 
 
 def _save_from_host(checkpoint: Any, save: Callable[[Any], None]) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.xla.collectives import _graph
 from lightning.fabric.utilities.xla.device import _is_replicated
 from lightning.fabric.utilities.xla.distributed.reads import _watch_reads
 
@@ -18,7 +18,7 @@ def _lazy_norms(gradients: list[Tensor], order: float) -> list[Tensor]:
     import torch_xla
 
     if _is_replicated() and any(torch_xla._XLAC._check_tensor_need_materialization(gradients)):
-        _context.has_pending_collectives = True  # their average
+        _graph.has_pending_collectives = True  # their average
         _watch_reads()
     # On XLA, `Tensor.norm` gives 1 for the order infinity
     norms = [vector_norm(gradient.detach(), order) for gradient in gradients]

@@ -1,13 +1,12 @@
 """torch_xla's cache of compiled graphs on disk has no lock, so processes must not write to one folder."""
 
+import functools
 import os
-
-from lightning.fabric.utilities.xla.once import _once
 
 _PATH_VARIABLE = "XLA_PERSISTENT_CACHE_PATH"
 
 
-@_once
+@functools.cache
 def _use_own_cache_folder() -> None:
     """Call it in a process that is one of several, between the start of the runtime and the first graph.
 

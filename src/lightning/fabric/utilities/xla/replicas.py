@@ -1,29 +1,37 @@
 """Keeps the ranks' copies of a module the same, and notices when they are not."""
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Optional
 
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
-from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.overriding import _overriding
+from lightning.fabric.utilities.rank_context import _host
 from lightning.fabric.utilities.replicas import _checksums, _Owners, _replicated_weights, _warn_of_drift
 from lightning.fabric.utilities.xla.collectives import _all_gather
 from lightning.fabric.utilities.xla.objects import _gather_objects
 
-# Takes a value and the collective's name. Gives every rank's value, or `None` if the ranks share no memory.
-_Exchange = Callable[..., Optional[list[Any]]]
+
+class _Agreed(threading.local):
+    # The names of the weights that all ranks had when they last compared them
+    layout: tuple[str, ...] = ()
 
 
-def _agree_on_gradients(exchange: _Exchange, names: dict[Any, str], changed: list[Any]) -> Optional[list[Any]]:
-    """The weights whose gradient has changed on any rank."""
-    own, layout, agreed = set(changed), tuple(names.values()), _context.agreed_layout
+_agreed = _Agreed()
+
+
+def _agree_on_gradients(names: dict[Any, str], changed: list[Any]) -> Optional[list[Any]]:
+    """The weights whose gradient has changed on any rank, or ``None`` if only the devices can find that out."""
+    own, layout, agreed = set(changed), tuple(names.values()), _agreed.layout
     # With all gradients of the weights that the ranks last agreed on, the others' answers can't add any
     listens = len(own) < len(names) or layout != agreed
     # The ranks of a host are forks of one process, so they hash strings alike
     message = (hash(layout), bytes(weight in own for weight in names), listens)
-    if (ranks := exchange(message, "average of gradients", listens)) is None:
+    if (ranks := _host.exchange(message, "average of gradients", listens)) is None:
         return None
     if not listens:
         return changed
@@ -31,7 +39,7 @@ def _agree_on_gradients(exchange: _Exchange, names: dict[Any, str], changed: lis
     if len(set(layouts)) > 1:
         known = None if all(listeners) else [layout if its == hash(layout) else agreed for its in layouts]
         raise _different_weights_error(layout, known)
-    _context.agreed_layout = layout
+    _agreed.layout = layout
     return [weight for weight, flags in zip(names, zip(*masks)) if any(flags)]
 
 
@@ -48,7 +56,7 @@ def _different_weights_error(own: Sequence[str], ranks: Optional[list[Any]] = No
     )
 
 
-def _replicas_differ(owners: _Owners, exchange: _Exchange) -> bool:
+def _replicas_differ(owners: _Owners) -> bool:
     """Compares a checksum of each parameter, and warns of the first that differs. All ranks get the same answer."""
     import torch_xla
 
@@ -56,7 +64,7 @@ def _replicas_differ(owners: _Owners, exchange: _Exchange) -> bool:
     if not names:
         return False
     # Ranks that have run out of batches early get an error here, where the devices would hang
-    if len(set(exchange(hash(tuple(names.values())), "comparison of replicas") or ())) > 1:
+    if len(set(_host.exchange(hash(tuple(names.values())), "comparison of replicas") or ())) > 1:
         raise _different_weights_error(list(names.values()))
     torch_xla.sync()  # or the graph below would depend on what is pending, and compile again
     return _warn_of_drift(names, _all_gather(_checksums(names), sync_grads=False).cpu())
@@ -73,13 +81,17 @@ def _copy_from_rank_zero(tensors: Iterable[Tensor]) -> None:
         xm.all_reduce("sum", [tensor.masked_fill_(receives, 0) for tensor in data])
 
 
-def _has_shards(module: Module) -> bool:
-    return any(hasattr(weight, "_is_sharded") for weight in module.parameters())
-
-
-def _broadcast_all_but_shards(module: Module) -> None:
+@contextmanager
+def _sparing_shards(strategy: Any, module: Module) -> Iterator[None]:
+    """Around Lightning's first broadcast of weights, which would overwrite the shards of a module that uses FSDP."""
     import torch_xla
 
+    _renew_gathered_weights(module)
+    if not strategy._sync_module_states or not any(hasattr(weight, "_is_sharded") for weight in module.parameters()):
+        yield
+        return
+    with _overriding(strategy, _sync_module_states=False):
+        yield
     _copy_from_rank_zero([*_replicated_weights({"": module}), *module.buffers()])
     torch_xla.sync()
 

@@ -13,8 +13,19 @@ from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 from lightning.fabric.utilities.taking_apart import _TakenApart
+from lightning.fabric.utilities.xla.device import _is_runtime_running
 
 _LARGE = 2**20  # elements
+
+
+def _use_spmd() -> None:
+    import torch_xla.runtime as xr
+
+    if not _is_runtime_running():
+        xr.use_spmd()
+        xr.global_runtime_device_count()  # starts the runtime
+    elif not xr.is_spmd():
+        raise RuntimeError("This process has used the TPU without sharding. Restart it to use `xla_spmd`.")
 
 
 class _Layout:

@@ -14,5 +14,7 @@ class TQDMProgressBar(upstream.TQDMProgressBar, metaclass=Amend):
     def on_train_batch_end(
         self, trainer: "pl.Trainer", pl_module: "pl.LightningModule", outputs: STEP_OUTPUT, batch: Any, batch_idx: int
     ) -> None:
-        with _drawing_once(self._train_progress_bar, trainer.strategy._draws_bar_once is True):
+        # The other ranks wait while rank 0 draws, so it draws the count together with the metrics and not before them
+        draws_once = trainer.strategy._graph_control.runs_lazily is True and trainer.world_size > 1
+        with _drawing_once(self._train_progress_bar, draws_once):
             original(TQDMProgressBar.on_train_batch_end)(self, trainer, pl_module, outputs, batch, batch_idx)

@@ -1,4 +1,5 @@
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, Callable, Union
 
 from torch import Tensor
@@ -8,8 +9,7 @@ from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins.precision.xla import _PRECISION_INPUT
-from lightning.fabric.utilities.rank_context import _context
-from lightning.fabric.utilities.types import Optimizable
+from lightning.fabric.utilities.types import Optimizable, Steppable
 from lightning.fabric.utilities.xla.dtype import (
     _convert_floats,
     _convert_module,
@@ -18,11 +18,14 @@ from lightning.fabric.utilities.xla.dtype import (
     _is_true_half,
     _resolve_precision,
 )
-from lightning.fabric.utilities.xla.gradients import _average_gradients, _has_changed, _on_averaged_gradients
+from lightning.fabric.utilities.xla.gradient_copies import _drop_gradient_bases
+from lightning.fabric.utilities.xla.gradients import _average_gradients, _backward, _has_changed, _on_averaged_gradients
+from lightning.fabric.utilities.xla.optimizers import _steers_by_loss, _unfused, _with_mean_loss
+from lightning.fabric.utilities.xla.replicas import _refuse_norm_of_shards
 from lightning.pytorch.plugins.precision import xla as upstream
 from lightning.pytorch.utilities import GradClipAlgorithmType
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from lightning_tpu.graft import Amend
+from lightning_tpu.graft import Amend, original, removed
 
 
 class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
@@ -65,7 +68,9 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
         import torch_xla.core.xla_model as xm
 
         trainer = module.trainer
-        if trainer.world_size > 1 and not _context.accumulates_gradients:
+        _drop_gradient_bases(trainer.optimizers)
+        if trainer.world_size > 1 and not _backward.accumulates:
+            trainer.strategy._sync_buffers(statistics=False)
             _average_gradients(trainer.strategy._weight_owners(), after_backward=True)  # type: ignore[attr-defined]
             hooks = [(module, pl.LightningModule), *((callback, pl.Callback) for callback in trainer.callbacks)]
             self._has_just_averaged = not any(is_overridden("on_after_backward", *hook) for hook in hooks)
@@ -84,6 +89,23 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
             with _on_averaged_gradients(optimizer):
                 super().clip_gradients(optimizer, clip_val, gradient_clip_algorithm)
 
+    @override
+    def clip_grad_by_norm(self, optimizer: Optimizer, clip_val: Union[int, float]) -> None:
+        _refuse_norm_of_shards(self.main_params(optimizer))
+        super().clip_grad_by_norm(optimizer, clip_val)
+
+    @override
+    def optimizer_step(  # type: ignore[override]
+        self, optimizer: Optimizable, model: "pl.LightningModule", closure: Callable[[], Any], **kwargs: Any
+    ) -> Any:
+        with _unfused(optimizer):
+            return original(XLAPrecision.optimizer_step)(self, optimizer, model, closure, **kwargs)
+
+    @override
+    def _wrap_closure(self, model: "pl.LightningModule", optimizer: Steppable, closure: Callable[[], Any]) -> Any:
+        with_hooks = partial(super()._wrap_closure, model, optimizer, closure)
+        return _with_mean_loss(with_hooks) if _steers_by_loss(type(optimizer)) else with_hooks()
+
     def _xla_wrap_closure(self, optimizer: Optimizable, closure: Callable[[], Any]) -> Any:
         from lightning.pytorch.loops.optimization.automatic import Closure  # the loops import this module
 
@@ -94,3 +116,5 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
         if not (self._has_just_averaged and type(closure) is Closure) or any(map(_has_changed, weights)):
             _average_gradients({"the optimizer": optimizer})
         return loss
+
+    teardown = removed  # no environment variable is left to clear

@@ -1,40 +1,39 @@
-import copy
-import queue
-from typing import Any, Callable, Optional, Union
+from collections.abc import Callable
+from typing import Any, Optional
 
-import torch.multiprocessing as mp
 from typing_extensions import override
 
 import lightning.pytorch as pl
+from lightning.fabric.strategies.launchers.xla_script import _join_script_ranks
+from lightning.fabric.utilities.xla.backend import _next_backend
 from lightning.pytorch.strategies.launchers import xla as upstream
-from lightning.pytorch.strategies.launchers.multiprocessing import _GlobalStateSnapshot
-from lightning_tpu.graft import Amend
+from lightning.pytorch.strategies.launchers.supervised.launcher import _launch_stage, _supervised_gatherer
+from lightning.pytorch.strategies.launchers.supervised.stopping import _trainer_stops_here
+from lightning_tpu.graft import Amend, original, removed
 
 
 class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
+    """
+    Note:
+        - The workers are forked, so only what is sent back needs to be picklable.
+        - The Trainer, its module, callbacks and loggers end up as rank 0 has left them.
+        - An error on any rank ends all workers, and is raised in the main process.
+
+    """
+
+    def __init__(self, strategy: "pl.strategies.XLAStrategy") -> None:
+        original(_XLALauncher.__init__)(self, strategy)
+        _join_script_ranks(strategy)
+
     @override
-    def _wrapping_function(
-        self,
-        process_idx: int,
-        trainer: Optional["pl.Trainer"],
-        function: Callable,
-        args: Any,
-        kwargs: Any,
-        return_queue: Union[mp.SimpleQueue, queue.Queue],
-        global_states: Optional[_GlobalStateSnapshot] = None,
-    ) -> None:
-        import torch_xla.runtime as xr
+    def launch(self, function: Callable, *args: Any, trainer: Optional["pl.Trainer"] = None, **kwargs: Any) -> Any:
+        return _launch_stage(self, _next_backend(self._strategy.num_processes), trainer, function, args, kwargs)
 
-        if xr.addressable_device_count() > 1:
-            # Each thread of a TPU v2 or v3 process trains a copy. Only rank 0 uses the loggers, so they need none.
-            shared = {id(logger): logger for logger in (trainer.loggers if trainer else ())}
-            self, trainer, function, args, kwargs = copy.deepcopy((self, trainer, function, args, kwargs), shared)
+    def _ranks_stop_here(self, trainer: "pl.Trainer") -> Optional[bool]:
+        return _trainer_stops_here(trainer)
 
-        results = function(*args, **kwargs)
+    def _gatherer_class(self) -> Optional[type]:
+        return _supervised_gatherer()
 
-        # The strategy can't tell: after its teardown, every rank reads as 0
-        if (xr.local_ordinal() if xr.world_size() > xr.local_device_count() else xr.global_ordinal()) == 0:
-            output = results if trainer is None else self._collect_rank_zero_results(trainer, results)
-            return_queue.put(upstream.move_data_to_device(output, "cpu"))
-
-        upstream._rank_teardown(xr.local_ordinal())
+    _wrapping_function = removed
+    _collect_rank_zero_results = removed

@@ -32,6 +32,11 @@ class _DataConnector(upstream._DataConnector, metaclass=Amend):
         # The distributed sampler fails with fewer rows than ranks
         return gatherer.is_active or (sized_len(dataloader.sampler) or 0) < self.trainer.world_size
 
+    def _prediction_limit(self, batches: Iterable) -> Union[int, float]:
+        """How many of the batches all ranks together predict."""
+        total = float("inf") if (length := sized_len(batches)) is None else length
+        return upstream._parse_num_batches(RunningStage.PREDICTING, total, self.trainer.limit_predict_batches)
+
     def _resolve_sampler(
         self, dataloader: DataLoader, shuffle: bool, mode: Optional[RunningStage] = None
     ) -> Union[Sampler, Iterable]:

@@ -36,9 +36,12 @@ class _Backend(ABC):
     def enter_rank(self, job: _Job) -> _Job:
         """Prepares the calling rank, and returns the job for it to run: this one, or a copy."""
 
-    @abstractmethod
-    def flush(self) -> None:
-        """Starts the work that is pending on this rank, for which others may be waiting."""
+    def has_pending_collectives(self) -> bool:
+        """Whether this rank has put off a collective, as a runtime that works in graphs does."""
+        return False
+
+    def flush(self) -> None:  # noqa: B027
+        """Starts the work that this rank has put off, for which others may be waiting."""
 
     @abstractmethod
     def barrier(self, name: str) -> None:

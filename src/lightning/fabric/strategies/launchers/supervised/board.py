@@ -7,7 +7,7 @@ import os
 import threading
 from typing import Any
 
-from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.strategies.launchers.supervised.current import _current
 
 
 class _RankProgress(ctypes.Structure):
@@ -25,8 +25,8 @@ class _RankProgress(ctypes.Structure):
         ("stopping", ctypes.c_bool),
         ("collective", ctypes.c_char * 127),
         ("exchanges", ctypes.c_int64),
-        ("messages", ctypes.c_char * 2**16 * 2),  # of the last two exchanges, since a rank can be one ahead
-        ("rescues", ctypes.c_int64),  # how often the others could only go on once it had started its graph
+        ("messages", ctypes.c_char * 2**16 * 2),  # two slots, since a rank can be one exchange ahead of the others
+        ("rescues", ctypes.c_int64),  # how often it had to start its graph early, to free waiting ranks
     )
 
     def on_batch(self, _message: str) -> None:
@@ -72,15 +72,15 @@ class _ProgressBoard:
 
 def _speaks_for_host() -> bool:
     """Whether the calling rank is the lowest of its host, whose results and state the main process takes."""
-    return _context.progress.rank == _context.launch.board.started[0].rank
+    return _current.progress.rank == _current.launch.board.started[0].rank
 
 
 def _spans_hosts() -> bool:
     """Whether the calling rank's launch has ranks that are not on its board."""
-    return _context.launch.world_size > len(_context.launch.board.ranks)
+    return _current.launch.world_size > len(_current.launch.board.ranks)
 
 
 def _tick() -> None:
     """Shows that the calling rank is getting something done."""
-    if _context.progress is not None:
-        _context.progress.ticks += 1
+    if _current.progress is not None:
+        _current.progress.ticks += 1

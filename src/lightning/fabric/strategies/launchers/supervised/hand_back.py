@@ -296,7 +296,7 @@ class _StateSender(pickling._Sender):
         cls = type(obj)
         if cls is weakref.ref and obj() is None:
             return weakref.ref, (pickling._Reduced(set, ()),)
-        if issubclass(cls, Module) and is_parametrized(obj):  # it refuses, for fear of its class
+        if issubclass(cls, Module) and is_parametrized(obj):  # torch refuses to pickle the class that it has made
             return pickling._reduce_attributes(obj, vars(obj))
         if issubclass(cls, DataLoader):
             return (

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any, Optional
 
 from lightning.fabric.strategies.launchers.supervised.board import _spans_hosts
+from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.tensor_pickler import _to_bytes
 
@@ -23,7 +24,7 @@ def _gather_on_host(obj: Any, name: str, skip: Collection[int] = ()) -> Optional
         skip: Ranks that don't make this call, and whose entries are ``None``.
 
     """
-    launch, rank = _context.launch, _context.progress.rank
+    launch, rank = _current.launch, _current.progress.rank
     _context.on_collective(name)
     launch.backend.flush()
     data = _to_bytes(obj)
@@ -39,9 +40,9 @@ def _gather_on_host(obj: Any, name: str, skip: Collection[int] = ()) -> Optional
 
 def _broadcast_flag(obj: Any, src: int) -> Optional[bool]:
     """The object of rank ``src`` if it is a ``bool``. Gives ``None`` if it is not, or if there are several hosts."""
-    if _context.progress is None or _spans_hosts() or not 0 <= src < _context.launch.world_size:
+    if _current.progress is None or _spans_hosts() or not 0 <= src < _current.launch.world_size:
         return None
-    _context.launch.backend.flush()
+    _current.launch.backend.flush()
     flags = _exchange_on_host(obj if isinstance(obj, bool) else None, f"broadcast(src={src})")
     return flags[src] if flags else None
 
@@ -53,7 +54,7 @@ def _exchange_on_host(value: Any, name: str, listens: bool = True) -> Optional[l
     doesn't listen gets an empty list, and may go on until its next exchange before the others have reached this one.
 
     """
-    progress = _context.progress
+    progress = _current.progress
     if progress is None or _spans_hosts():
         return None
     _context.on_collective(name)
@@ -63,12 +64,12 @@ def _exchange_on_host(value: Any, name: str, listens: bool = True) -> Optional[l
     slot.raw = message if len(message) <= len(slot) else pickle.dumps((name, []))
     progress.exchanges = turn
     if _all_have_posted(turn):
-        for bell in _context.launch.board.bells:
+        for bell in _current.launch.board.bells:
             bell.release()
     if not listens:
         return []
     _wait_for_turn(turn)
-    ranks = _context.launch.board.started
+    ranks = _current.launch.board.started
     names, values = zip(*(pickle.loads(other.messages[turn % 2]) for other in ranks))  # noqa: S301
     if len(set(names)) > 1:
         listing = "".join(f"\n  rank {rank}: {its}" for rank, its in enumerate(names))
@@ -80,13 +81,13 @@ def _exchange_on_host(value: Any, name: str, listens: bool = True) -> Optional[l
 
 
 def _wait_for_turn(turn: int) -> None:
-    progress, launch = _context.progress, _context.launch
+    progress, launch = _current.progress, _current.launch
     patience, start = _PATIENCE / 4**progress.rescues, time.monotonic()
     flushed, bell = None, launch.board.bells[progress.local_rank]
     while bell.acquire(block=False):
         pass
     while not _all_have_posted(turn):
-        if time.monotonic() - start > patience and flushed is None and _context.has_pending_collectives:
+        if time.monotonic() - start > patience and flushed is None and launch.backend.has_pending_collectives():
             # Another rank may be reading the result of a collective that is still in this rank's graph
             launch.backend.flush()
             flushed = time.monotonic()
@@ -96,4 +97,4 @@ def _wait_for_turn(turn: int) -> None:
 
 
 def _all_have_posted(turn: int) -> bool:
-    return all(other.exchanges >= turn for other in _context.launch.board.ranks)
+    return all(other.exchanges >= turn for other in _current.launch.board.ranks)

@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.hooks import RemovableHandle
 
 from lightning.fabric.strategies.launchers.supervised.board import _RankProgress, _spans_hosts, _speaks_for_host
+from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.strategies.launchers.supervised.hand_back import _HandBack, _Packer, _unpack
 from lightning.fabric.strategies.launchers.supervised.host_collectives import _gather_on_host
 from lightning.fabric.strategies.launchers.supervised.pickling import _Classes
@@ -19,7 +20,6 @@ from lightning.fabric.strategies.launchers.supervised.random_state import _conti
 from lightning.fabric.strategies.launchers.supervised.rank_data import _differing, _sample_data
 from lightning.fabric.strategies.launchers.supervised.snapshot import _Snapshot
 from lightning.fabric.utilities.apply_func import move_data_to_device
-from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 from lightning.fabric.utilities.seed import _collect_rng_states
 
@@ -96,10 +96,10 @@ class _Job:
 
     def compare_ranks(self) -> None:
         """Runs on every rank, once all have finished."""
-        random_states = _collect_rng_states(include_cuda=False) if _context.progress.rank == 0 else None
+        random_states = _collect_rng_states(include_cuda=False) if _current.progress.rank == 0 else None
         own, name = (_sample_data(self.snapshot.roots), random_states), "comparison of the ranks' data"
         if _spans_hosts():
-            gathered = _context.launch.backend.gather(own, name, _speaks_for_host())
+            gathered = _current.launch.backend.gather(own, name, _speaks_for_host())
         else:
             gathered = _gather_on_host(own, name)
         if gathered:  # every host goes on from rank 0's streams, so that they still agree on a random split

@@ -9,9 +9,9 @@ import random
 from lightning.fabric.strategies.launchers.supervised.backend import _Backend
 from lightning.fabric.strategies.launchers.supervised.board import _ProgressBoard
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel
-from lightning.fabric.strategies.launchers.supervised.file_systems import _ready_for_fork
 from lightning.fabric.strategies.launchers.supervised.job import _Job
-from lightning.fabric.strategies.launchers.supervised.notebook import _NotebookOutput
+from lightning.fabric.strategies.launchers.supervised.patches.file_systems import _ready_for_fork
+from lightning.fabric.strategies.launchers.supervised.patches.notebook import _NotebookOutput
 from lightning.fabric.strategies.launchers.supervised.pickling import _all_classes
 
 

@@ -1,8 +1,6 @@
 """Makes loggers behave across a launch as they do in one process."""
 
-import functools
 import inspect
-import operator
 import threading
 import weakref
 from collections import deque
@@ -23,7 +21,6 @@ from lightning.fabric.strategies.launchers.supervised.snapshot import _ATOMS, _S
 from lightning.fabric.strategies.launchers.supervised.watches import _Attributes, _Change, _Unsendable
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 
-_WRITING_METHODS = ("log_metrics", "log_hyperparams", "log_graph", "after_save_checkpoint", "save", "finalize")
 _THREAD_SEARCH_DEPTH = 5
 _THREAD_SEARCH_WIDTH = 10_000
 # Once a library has run threads in the main process it may keep native ones, and hang in any later fork
@@ -39,39 +36,37 @@ class _LaunchedLoggers:
     """
 
     def __init__(self, job: _Job, classes: _Classes) -> None:
-        self._loggers = job.loggers
+        self.loggers = job.loggers
         self._classes = classes
         self._channel: Optional[_Channel] = None
-        for logger in self._loggers:
+        for logger in self.loggers:
             if isinstance(logger, CSVLogger) and logger._experiment is not None:
                 logger.save()  # or both processes would hold the waiting rows
         # Lightning's own loggers say in `__getstate__` how they continue in another process
-        self._worker_states = {id(logger): logger.__getstate__() for logger in self._loggers if _is_portable(logger)}
-        for logger in self._loggers:
+        self._worker_states = {id(logger): logger.__getstate__() for logger in self.loggers if _is_portable(logger)}
+        for logger in self.loggers:
             if _has_running_thread(self._worker_states.get(id(logger), logger), _THREAD_SEARCH_DEPTH, set()):
                 _threaded_classes.add(type(logger))
-        self._remote = {id(logger) for logger in self._loggers if type(logger) in _threaded_classes}
+        self.remote = {id(logger) for logger in self.loggers if type(logger) in _threaded_classes}
         modules = [root for root in job.snapshot.roots if isinstance(root, Module)]
         self._known_in_calls = [*classes, *job.snapshot.constants, *modules]
-        local = [logger for logger in self._loggers if id(logger) not in self._remote]
+        local = [logger for logger in self.loggers if id(logger) not in self.remote]
         self._snapshot = _Snapshot(local, [*job.snapshot.constants, *job.snapshot.roots], is_connection=_is_resource)
 
     def enter_process(self) -> None:
         """Prepares a worker process, before its ranks start."""
         for logger in self._snapshot.roots:
             vars(logger).update(self._worker_states.get(id(logger), {}))
-        for cls in {type(logger) for logger in self._loggers}:
-            self._redirect(cls, cls in _threaded_classes)
         self._snapshot.mark(again=True)
 
     def enter_rank(self, channel: _Channel, broadcast: Callable[[Any], Any]) -> None:
         """Gives all ranks the version that rank 0 picks. Returns once every rank has called it."""
-        versioned = [logger for logger in self._loggers if isinstance(logger, (CSVLogger, TensorBoardLogger))]
+        versioned = [logger for logger in self.loggers if isinstance(logger, (CSVLogger, TensorBoardLogger))]
         versions = None
         if rank_zero_only.rank == 0:
             self._channel = channel
             versions = [
-                self._in_main_process(_claim_version, logger) if id(logger) in self._remote else _claim_version(logger)
+                self.in_main_process(_claim_version, logger) if id(logger) in self.remote else _claim_version(logger)
                 for logger in versioned
             ]
         for logger, version in zip(versioned, broadcast(versions)):
@@ -79,7 +74,7 @@ class _LaunchedLoggers:
 
     def flush(self, failed: bool) -> None:
         """Writes what is waiting, since a worker ends without running exit handlers."""
-        for logger in self._loggers:
+        for logger in self.loggers:
             if failed:
                 with suppress(Exception):  # the first error is the one to report
                     logger.finalize("failed")
@@ -126,62 +121,12 @@ class _LaunchedLoggers:
         except Exception:  # such as a handle on an upload, which is of no use elsewhere
             return _dumps(None, []), None
 
-    def _in_main_process(self, function: Callable, *args: Any) -> Any:
+    def in_main_process(self, function: Callable, *args: Any) -> Any:
         assert self._channel is not None
         result, error = self._channel.ask("call", _dumps((function, args), self._known_in_calls))
         if error is not None:
             raise _unpack_error(error[0], error[1], self._classes)
         return _loads(result, self._known_in_calls)
-
-    def _redirect(self, cls: Any, has_remote: bool) -> None:
-        """Changes the class, in this worker process only."""
-
-        def redirected(name: str, method: Callable) -> Callable:
-            @functools.wraps(method)
-            def call(logger: Any, *args: Any, **kwargs: Any) -> Any:
-                if rank_zero_only.rank != 0 and name in _WRITING_METHODS:
-                    return None
-                if rank_zero_only.rank == 0 and id(logger) in self._remote:
-                    return self._in_main_process(operator.methodcaller(name, *args, **kwargs), logger)
-                return method(logger, *args, **kwargs)
-
-            return call
-
-        for name in dir(cls) if has_remote else _WRITING_METHODS:
-            if not name.startswith("_") and inspect.isfunction(inspect.getattr_static(cls, name, None)):
-                setattr(cls, name, redirected(name, getattr(cls, name)))
-
-        experiment = getattr(cls, "experiment", None)
-        if has_remote and isinstance(experiment, property):
-
-            def remote_experiment(logger: Any) -> Any:
-                if rank_zero_only.rank == 0 and id(logger) in self._remote:
-                    return _RemoteExperiment(functools.partial(self._in_main_process, _use_experiment, logger))
-                return experiment.__get__(logger)
-
-            cls.experiment = experiment.getter(remote_experiment)
-
-
-class _RemoteExperiment:
-    """Stands for the ``experiment`` of a logger that stays in the main process."""
-
-    def __init__(self, apply: Callable[[Callable], Any]) -> None:
-        self._apply = apply
-
-    def __getattr__(self, name: str) -> Any:
-        if self._apply(lambda experiment: callable(getattr(experiment, name))):
-            return lambda *args, **kwargs: self._apply(operator.methodcaller(name, *args, **kwargs))
-        return self._apply(operator.attrgetter(name))
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._apply(operator.itemgetter(key))
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._apply(operator.methodcaller("__setitem__", key, value))
-
-
-def _use_experiment(logger: Any, function: Callable) -> Any:
-    return function(logger.experiment)
 
 
 def _claim_version(logger: Any) -> Any:

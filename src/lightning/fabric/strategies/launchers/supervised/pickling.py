@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from lightning.fabric.strategies.launchers.supervised.board import _tick
-from lightning.fabric.utilities.tensor_pickler import _TensorPickler
+from lightning.fabric.utilities.tensor_pickler import _is_local_code, _TensorPickler
 
 _RESOURCE_MODULES = ("_thread", "threading", "queue", "concurrent", "multiprocessing", "socket", "subprocess")
 # The classes that this process has sent or received by value
@@ -115,16 +115,6 @@ class _CodePickler(cloudpickle.Pickler, _TensorPickler):
             return reduced
         _whole_classes.add(obj)
         return (*reduced[:5], functools.partial(_fill_class, reduced[5]))
-
-
-def _is_local_code(obj: Any) -> bool:
-    """Whether ``obj`` is a class or a function that its name doesn't lead to."""
-    if type(obj) is not types.FunctionType and not issubclass(type(obj), type):
-        return False
-    found = sys.modules.get(obj.__module__)
-    for name in obj.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is not obj
 
 
 def _fill_class(fill: Callable, cls: type, state: Any) -> None:

@@ -5,9 +5,9 @@ import io
 import pickle
 from typing import Any
 
-from lightning.fabric.strategies.launchers.supervised.pickling import _CodePickler, _is_local_code
-from lightning.fabric.utilities.rank_context import _context
-from lightning.fabric.utilities.tensor_pickler import _DevicePickler
+from lightning.fabric.strategies.launchers.supervised.current import _current
+from lightning.fabric.strategies.launchers.supervised.pickling import _CodePickler
+from lightning.fabric.utilities.tensor_pickler import _DevicePickler, _is_local_code
 
 
 class _Portable:
@@ -42,7 +42,7 @@ class _DeviceRankPickler(_RankPickler, _DevicePickler):
 
 @functools.cache
 def _classes_at_launch(module: str, name: str) -> list[type]:
-    classes = getattr(_context.launch, "classes", ())
+    classes = getattr(_current.launch, "classes", ())
     return [cls for cls in classes if cls.__qualname__ == name and cls.__module__ == module]
 
 

@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn, Optional
 
+from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.strategies.launchers.supervised.processes import _describe_exit
-from lightning.fabric.utilities.rank_context import _context
 
 _PARENT_VARIABLE = "PL_SCRIPT_PARENT"
 _PR_SET_PDEATHSIG = 1
@@ -30,7 +30,7 @@ def _is_rerun() -> bool:
 def _is_script_rank() -> bool:
     """A ``torchrun`` with one process for each host leaves the launch to Lightning."""
     is_started = _is_rerun() or "TORCHELASTIC_RUN_ID" in os.environ
-    return is_started and _context.launch is None and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1
+    return is_started and _current.launch is None and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1
 
 
 def _can_rerun() -> bool:

@@ -12,8 +12,8 @@ from typing import Any, Optional
 
 from lightning.fabric.strategies.launchers.supervised.channel import _pack_error
 from lightning.fabric.strategies.launchers.supervised.launch import _Launch
+from lightning.fabric.strategies.launchers.supervised.patches.index import _PATCHES, _When
 from lightning.fabric.strategies.launchers.supervised.stall import _stack_signal
-from lightning.fabric.strategies.launchers.supervised.terminal import _leave_job_control, _RankZeroBreakpoints
 from lightning.fabric.strategies.launchers.supervised.worker import _Worker
 
 _POLL_INTERVAL = 0.05  # seconds
@@ -22,12 +22,10 @@ _POLL_INTERVAL = 0.05  # seconds
 def _spawn(launch: _Launch) -> None:
     os.setpgid(0, 0)
     _leave_job_control()
-    sys.breakpointhook = _RankZeroBreakpoints()
+    _PATCHES.apply(_When.SPAWNER, launch)
     _handle_signals(launch)
     with suppress(Exception):  # output that waits in a buffer is lost when a worker is killed
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    if "tqdm" in sys.modules:  # its lock spans processes, and a killed worker would keep it
-        sys.modules["tqdm"].tqdm.set_lock(threading.RLock())
     threading.Thread(target=_watch_processes, args=(launch,), daemon=True).start()
     worker = _Worker(launch)
     try:
@@ -36,6 +34,15 @@ def _spawn(launch: _Launch) -> None:
         packed = _pack_error(error, f"Starting the {launch.backend.name} workers", launch.classes)
         launch.worker_channels[-1].send("failed", time.monotonic(), None, *packed)
         threading.Event().wait()
+
+
+def _leave_job_control() -> None:
+    """A terminal stops a group that reads it from the background, unless it is not the group's controlling terminal."""
+    import fcntl
+    import termios
+
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)
 
 
 def _handle_signals(launch: _Launch) -> None:
@@ -67,8 +74,8 @@ def _watch_processes(launch: _Launch) -> None:
                 workers[worker.pid] = worker
                 channel.send("forked", worker.pid)
         for pid in [pid for pid, worker in workers.items() if worker.exitcode is not None]:
-            # A worker's connections break just before it is seen to end. The time stamp has to come before the errors
-            # that this causes on other ranks, so it is that of the last look but one.
+            # Of several failures, the earliest is reported. A dying worker makes other ranks fail just before it is
+            # seen to end, so its death is dated back to the oldest of the last three looks at the workers.
             channel.send("exited", looks[0], pid, workers.pop(pid).exitcode)
         time.sleep(_POLL_INTERVAL)
     os.killpg(0, signal.SIGKILL)

@@ -82,10 +82,10 @@ class _Supervisor:
             _Phase.FLUSHING: self._wind_down,
             _Phase.EXITING: self._wait_for_exit,
         }
-        with self._catch_signals():  # so that none can leave the state half restored
+        with self._catch_signals():  # a signal must not leave the state half restored
             try:
                 self.spawner.start()
-                with suppress(OSError):  # it does the same, but may be killed before it has
+                with suppress(OSError):  # the spawner makes its group too, but may be killed before it has
                     os.setpgid(self._group, self._group)
                 while self._phase is not _Phase.ENDED:
                     steps[self._phase]()

@@ -12,11 +12,12 @@ import torch
 
 from lightning.fabric.strategies.launchers.supervised.board import _speaks_for_host
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _pack_error
-from lightning.fabric.strategies.launchers.supervised.file_systems import _reconnect
+from lightning.fabric.strategies.launchers.supervised.current import _current
+from lightning.fabric.strategies.launchers.supervised.host_collectives import _exchange_on_host
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.launch import _Launch
-from lightning.fabric.strategies.launchers.supervised.terminal import _connect_input
-from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.strategies.launchers.supervised.patches.index import _PATCHES, _When
+from lightning.fabric.utilities.rank_context import _context, _host
 
 _HEAD_START = 0.2  # seconds that a failed rank leaves to rank 0, whose state is preferred if it fails too
 
@@ -36,15 +37,16 @@ class _Worker:
         channel = launch.worker_channels[local_rank]
         try:
             progress = launch.board.join(local_rank, rank)
-            _context.launch, _context.progress = launch, progress
+            _current.launch, _current.progress = launch, progress
             _context.on_collective, _context.on_batch = progress.on_collective, progress.on_batch
+            _host.exchange = _exchange_on_host  # type: ignore[method-assign]
             # Autograd's own threads would not know the rank, and don't exist if the main process has run a backward
             torch.autograd.set_multithreading_enabled(False)
-            self._prepare_process(local_rank)
+            self._prepare_process()
             job = backend.enter_rank(launch.job)
             job.snapshot.mark()
             if rank == 0:
-                _connect_input(launch.open_prompts)
+                _PATCHES.apply(_When.RANK_ZERO, launch)
                 threading.Thread(target=self._flush_on_request, args=(channel,), daemon=True).start()
             launch.loggers.enter_rank(channel, backend.broadcast)
             if _speaks_for_host():
@@ -68,15 +70,14 @@ class _Worker:
         launch.worker_channels[index * launch.backend.size // count].send("failed", time.monotonic(), None, *packed)
         threading.Event().wait()
 
-    def _prepare_process(self, local_rank: int) -> None:
+    def _prepare_process(self) -> None:
         with self._lock:
             if self._is_prepared:
                 return
             self._is_prepared = True
             torch.get_num_threads()  # renews torch's thread pool after the fork, which two threads must not do at once
             random.setstate(self._launch.random_state)  # a fork reseeds this generator
-            _reconnect(self._launch.file_systems)
-            self._launch.notebook.enter_process(local_rank)
+            _PATCHES.apply(_When.WORKER, self._launch)
             self._launch.loggers.enter_process()
 
     def _run(self, job: _Job) -> bool:
@@ -84,7 +85,7 @@ class _Worker:
         try:
             job.run()
         except SystemExit as error:
-            if not _context.progress.stopping:
+            if not _current.progress.stopping:
                 raise
             if self._launch.board.stop.signal == signal.SIGTERM:
                 job.on_sigterm(error)

@@ -1,5 +1,6 @@
 """Lets one rank alone read the result of a collective that was left in the graph."""
 
+import threading
 from collections.abc import Callable
 from typing import Any, Optional
 
@@ -7,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, _get_current_function_mode
 
-from lightning.fabric.utilities.rank_context import _context
-from lightning.fabric.utilities.xla.collectives import _start_collectives
+from lightning.fabric.utilities.xla.collectives import _graph, _start_collectives
 
 _READS = frozenset([
     "item",
@@ -38,6 +38,13 @@ _READS = frozenset([
 _TRANSFERS = frozenset(("to", "copy_", "type_as", "as_tensor", "__setitem__"))
 
 
+class _Reads(threading.local):
+    are_watched = False
+
+
+_reads = _Reads()
+
+
 class _StartBeforeReading(TorchFunctionMode):
     """A read runs only what its tensor needs, so that rank would run the collective again with the rest of its step.
 
@@ -49,7 +56,7 @@ class _StartBeforeReading(TorchFunctionMode):
         kwargs = kwargs or {}
         if (
             not torch.compiler.is_compiling()
-            and _context.has_pending_collectives
+            and _graph.has_pending_collectives
             and _reads_device(getattr(func, "__name__", ""), (*args, *kwargs.values()))
         ):
             _start_collectives()
@@ -57,17 +64,17 @@ class _StartBeforeReading(TorchFunctionMode):
 
 
 def _watch_reads() -> None:
-    if not _context.watches_reads:
-        _context.watches_reads = True
+    if not _reads.are_watched:
+        _reads.are_watched = True
         _StartBeforeReading().__enter__()
 
 
 def _stop_watching_reads() -> None:
     """For the end of a step, since watching makes every call of torch a little slower."""
-    if _context.watches_reads and isinstance(mode := _get_current_function_mode(), _StartBeforeReading):
+    if _reads.are_watched and isinstance(mode := _get_current_function_mode(), _StartBeforeReading):
         _start_collectives()
         mode.__exit__(None, None, None)
-        _context.watches_reads = False
+        _reads.are_watched = False
 
 
 def _reads_device(name: str, arguments: tuple) -> bool:

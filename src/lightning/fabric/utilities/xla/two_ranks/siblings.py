@@ -7,10 +7,9 @@ from typing import Any, NamedTuple, Optional
 import torch
 
 from lightning.fabric.strategies.launchers.supervised.job import _Job
-from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
+from lightning.fabric.utilities.xla.patches.random_streams import _separate_streams
 from lightning.fabric.utilities.xla.two_ranks.copying import _copy_for_thread
-from lightning.fabric.utilities.xla.two_ranks.new_threads import _pass_rank_to_new_threads
-from lightning.fabric.utilities.xla.two_ranks.random_streams import _separate_streams
 from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_thread_rank
 
 
@@ -18,6 +17,14 @@ class _Siblings(NamedTuple):
     gate: threading.Barrier
     has_copy: bool  # of the job
     copies: dict[int, Any]  # of the first rank's tensors, by their `id`
+
+
+class _Rank(threading.local):
+    # Its `_Siblings`, where the process runs several ranks
+    siblings: Any = None
+
+
+_rank = _Rank()
 
 
 class _SharedProcess:
@@ -33,15 +40,16 @@ class _SharedProcess:
         import torch_xla.runtime as xr
 
         _set_thread_rank(rank)
-        _pass_rank_to_new_threads()
+        _PATCHES.apply(_When.TWO_RANKS)
         with self._lock:
             self._ranks.append(rank)
             self._gate = self._gate or threading.Barrier(xr.addressable_device_count())
         self._gate.wait()
-        _context.siblings = _Siblings(self._gate, rank != min(self._ranks), {})
-        if _context.siblings.has_copy:
+        _rank.siblings = _Siblings(self._gate, rank != min(self._ranks), {})
+        if _rank.siblings.has_copy:
             with self._lock:
-                job = _copy_for_thread(job, job.loggers, _context.siblings.copies)
+                job = _copy_for_thread(job, job.loggers, _rank.siblings.copies)
+                _PATCHES.apply(_When.SECOND_RANK)
                 _separate_streams()
                 _make_first_read()
         self._gate.wait()
@@ -57,7 +65,7 @@ def _make_first_read() -> None:
 
 def _belongs_to_sibling(optimizers: Iterable[Any]) -> bool:
     """An optimizer in a global variable is not copied with the job, and holds the first rank's parameters."""
-    copies = {} if _context.siblings is None else _context.siblings.copies
+    copies = {} if _rank.siblings is None else _rank.siblings.copies
     groups = (group for optimizer in optimizers for group in optimizer.param_groups)
     return any(id(parameter) in copies for group in groups for parameter in group["params"])
 
@@ -73,7 +81,7 @@ def _refuse_optimizers_of_sibling(optimizers: Iterable[Any]) -> None:
 def _own_optimizers(optimizers: list, schedulers: list) -> tuple[list, list]:
     """Copies them if they are another rank's. Every rank must call this before it uses them."""
     if _belongs_to_sibling(optimizers):
-        optimizers, schedulers = _copy_for_thread((optimizers, schedulers), [], _context.siblings.copies)
-    if _context.siblings is not None:
-        _context.siblings.gate.wait()
+        optimizers, schedulers = _copy_for_thread((optimizers, schedulers), [], _rank.siblings.copies)
+    if _rank.siblings is not None:
+        _rank.siblings.gate.wait()
     return optimizers, schedulers

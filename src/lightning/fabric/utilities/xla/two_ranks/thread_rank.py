@@ -1,10 +1,16 @@
 """Makes ``rank_zero_only.rank`` read as the rank of the calling thread."""
 
-from typing import Any
+import threading
+from typing import Any, Optional
 
-from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 
+
+class _Thread(threading.local):
+    rank: Optional[int] = None
+
+
+_thread = _Thread()
 _ranks_in_process: set[int] = set()
 
 
@@ -15,7 +21,7 @@ def _shares_process() -> bool:
 
 
 def _set_thread_rank(rank: int) -> None:
-    _context.rank = rank
+    _thread.rank = rank
     _ranks_in_process.add(rank)
     rank_zero_only.rank = _ThreadRank()
 
@@ -32,7 +38,7 @@ class _ThreadRank:
     __bool__, __format__, __repr__ = map(_of_int, ("bool", "format", "repr"))
 
     def __index__(self) -> int:
-        return min(_ranks_in_process) if _context.rank is None else _context.rank
+        return min(_ranks_in_process) if _thread.rank is None else _thread.rank
 
     def __reduce__(self) -> tuple:
         return int, (int(self),)

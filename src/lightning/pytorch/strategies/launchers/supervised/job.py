@@ -9,8 +9,8 @@ from typing_extensions import override
 import lightning.pytorch as pl
 from lightning.fabric.loggers import CSVLogger
 from lightning.fabric.strategies.launchers.supervised.board import _RankProgress, _spans_hosts
+from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.strategies.launchers.supervised.job import _Job
-from lightning.fabric.utilities.rank_context import _context
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loops.loop import _Loop
 from lightning.pytorch.loops.progress import _BaseProgress
@@ -58,7 +58,7 @@ class _TrainerJob(_Job):
             is_gathered = trainer.state.fn == TrainerFn.PREDICTING
             metrics = {name: getattr(connector, name) for name in _METRICS}
             own = (None if is_gathered else self.result, metrics, [monitor.state_dict() for monitor in monitors])
-            result, metrics, states = _context.launch.backend.broadcast(own)
+            result, metrics, states = _current.launch.backend.broadcast(own)
             self.result = self.result if is_gathered else result
             vars(connector).update(metrics)
             for monitor, state in zip(monitors, states):

@@ -3,14 +3,14 @@
 from typing import Optional
 
 import lightning.pytorch as pl
+from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.strategies.launchers.supervised.stopping import _ranks_stop_here
-from lightning.fabric.utilities.rank_context import _context
 from lightning.pytorch.trainer.states import TrainerFn
 
 
 def _trainer_stops_here(trainer: "pl.Trainer") -> Optional[bool]:
     """The ranks learn of a signal at the same step, whenever it has reached each process. ``None`` outside them."""
-    if _context.progress is None:
+    if _current.progress is None:
         return None
     batches = trainer.fit_loop.epoch_loop.batch_progress.total.completed
     if not trainer.evaluating and not trainer.sanity_checking:

@@ -18,7 +18,8 @@ def _syncs_at_the_end(log_dict: Callable) -> Callable:
         results = None
         # A `log` of the user's own may read what it has just logged
         if trainer is not None and module._fabric is None and type(module).log is pl.LightningModule.log:
-            results = trainer._results if trainer.strategy._packs_reductions is True else None
+            packs = trainer.strategy._graph_control.runs_lazily is True and trainer.world_size > 1
+            results = trainer._results if packs else None
         if results is None or results._unsynced is not None:
             return log_dict(module, *args, **kwargs)
         results._unsynced = {}
@@ -35,7 +36,7 @@ def _sync_step_values(unsynced: dict[str, Any], strategy: "pl.strategies.Strateg
         return
     items = [unsynced[key] for key in sorted(unsynced)]
     # They were all logged with the same reduction and group
-    values = strategy._reduce_together([item._forward_cache for item in items], items[0].meta.sync)
+    values = strategy._graph_control.reduce_together([item._forward_cache for item in items], items[0].meta.sync)
     for item, value in zip(items, values):
         item._forward_cache = value
         if not item.meta.on_epoch:

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
@@ -11,6 +11,9 @@ from lightning_tpu.graft import Amend, original
 
 
 class _ResultMetric(upstream._ResultMetric, metaclass=Amend):
+    # The arguments with which `self.log` has last accepted this item
+    _checked_call: Optional[dict[str, Any]] = None
+
     @override
     def to(self, *args: Any, **kwargs: Any) -> "_ResultMetric":
         # Every `self.log` comes here, and walking the attributes takes longer than all else that it does
@@ -22,12 +25,26 @@ class _ResultMetric(upstream._ResultMetric, metaclass=Amend):
 
 class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
     _graph_control = _GraphControl()
+    # In a step that only some ranks run, a value of the step is this rank's own
+    _is_uneven_step = False
+    # During a `log_dict`, the items whose step value is still this rank's own
+    _unsynced: Optional[dict[str, _ResultMetric]] = None
 
     @torch.compiler.disable
     def update_metrics(self, key: str, value: _VALUE, batch_size: int) -> None:
-        # On a lazy device, `sync_dist` then joins the step's graph
-        with self._graph_control.deferring_collectives():
-            original(_ResultCollection.update_metrics)(self, key, value, batch_size)
+        item, sync = self[key], self[key].meta.sync
+        syncs_step = sync.should and not sync.rank_zero_only and item.is_tensor and item.meta.on_step
+        stays_own = syncs_step and (self._is_uneven_step or self._unsynced is not None)
+        if stays_own:
+            sync.should = False
+        try:
+            with self._graph_control.deferring_collectives():  # on a lazy device, `sync_dist` joins the step's graph
+                original(_ResultCollection.update_metrics)(self, key, value, batch_size)
+        finally:
+            if stays_own:
+                sync.should = True
+        if stays_own and self._unsynced is not None and not self._is_uneven_step:
+            self._unsynced[key] = item
 
     def metrics(self, on_step: bool) -> _METRICS:
         with self._graph_control.deferring_collectives():

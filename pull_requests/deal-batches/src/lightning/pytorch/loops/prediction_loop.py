@@ -1,0 +1,17 @@
+from collections.abc import Iterator
+from typing import Any, Optional
+
+from lightning.pytorch.loops import prediction_loop as upstream
+from lightning.pytorch.loops.prediction_sharding import _fill_progress_bar
+from lightning_tpu.graft import Amend, original
+
+
+class _PredictionLoop(upstream._PredictionLoop, metaclass=Amend):
+    def _predict_step(
+        self, batch: Any, batch_idx: int, dataloader_idx: int, dataloader_iter: Optional[Iterator]
+    ) -> None:
+        if dataloader_iter is None and self._is_dealt(dataloader_idx):  # hooks get the index that one device has
+            batch_idx = batch_idx * self.trainer.world_size + self.trainer.global_rank
+        original(_PredictionLoop._predict_step)(self, batch, batch_idx, dataloader_idx, dataloader_iter)
+        if dataloader_iter is None and self._is_dealt(dataloader_idx):
+            _fill_progress_bar(self.trainer, batch_idx, dataloader_idx)

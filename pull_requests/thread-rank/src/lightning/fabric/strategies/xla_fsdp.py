@@ -1,0 +1,14 @@
+from typing_extensions import override
+
+from lightning.fabric.strategies import xla_fsdp as upstream
+from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_thread_rank, _shares_process
+from lightning_tpu.graft import Amend, original
+
+
+class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
+    @override
+    def setup_environment(self) -> None:
+        original(XLAFSDPStrategy.setup_environment)(self)
+        if _shares_process():
+            _set_thread_rank(self.global_rank)
+            self.barrier()  # the other thread may be just after the assignment above

@@ -1,0 +1,13 @@
+from lightning.fabric import connector as upstream
+from lightning.fabric.accelerators.torchtpu import TorchTPUAccelerator
+from lightning.fabric.strategies import SingleDeviceStrategy
+from lightning.fabric.strategies.single_torchtpu import SingleDeviceTorchTPUStrategy
+from lightning.fabric.utilities.torchtpu.choice import _specialize
+from lightning_tpu.graft import Amend, original
+
+
+class _Connector(upstream._Connector, metaclass=Amend):
+    def _init_strategy(self) -> None:
+        original(_Connector._init_strategy)(self)
+        if isinstance(self.accelerator, TorchTPUAccelerator):
+            _specialize(self.strategy, SingleDeviceStrategy, SingleDeviceTorchTPUStrategy)

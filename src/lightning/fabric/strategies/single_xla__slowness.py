@@ -1,7 +1,0 @@
-from lightning.fabric.strategies import single_xla as upstream
-from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
-from lightning_tpu.graft import Amend
-
-
-class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend):
-    _step_watch = _XLA_STEP_WATCH

@@ -1,0 +1,38 @@
+"""The patches of other libraries for TorchTPU, in their order. A machine without its chips gets none."""
+
+from enum import Enum, auto
+
+from lightning.fabric.utilities.patching import _Patch, _Patches
+from lightning.fabric.utilities.torchtpu.patches import layers, seeds
+
+_TORCHTPU = "https://github.com/google-pytorch/torch_tpu"
+
+
+class _When(Enum):
+    IMPORT = auto()  # when Lightning is imported
+    STRATEGY = auto()  # when a Trainer or Fabric has chosen TorchTPU
+
+
+_PATCHES = _Patches(
+    _Patch(
+        _When.IMPORT,
+        seeds._device_seeds.put_off_seeding,
+        reason="Seeding starts the runtime, after which no rank can be launched.",
+        upstream=_TORCHTPU,
+        until="TorchTPU keeps a seed until the chip is used, as CUDA does.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        layers._note_initialized,
+        reason="Activation checkpointing would skip the chip's generator, and recompute with another dropout mask.",
+        upstream="https://github.com/pytorch/pytorch/blob/main/torch/utils/checkpoint.py",
+        until="`torch.tpu` sets `_initialized` itself.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        layers._sync_batch_norm,
+        reason="TorchTPU lacks the operators with which `SyncBatchNorm` combines the ranks' statistics.",
+        upstream=_TORCHTPU,
+        until="It has them.",
+    ),
+)

@@ -1,0 +1,166 @@
+"""The patches of other libraries for torch_xla, in their order. A process that uses no TPU gets none."""
+
+from enum import Enum, auto
+
+from lightning.fabric.utilities.patching import _Patch, _Patches
+from lightning.fabric.utilities.xla.patches import (
+    all_reduce,
+    batchnorm,
+    compilation,
+    data_pipes,
+    host_metrics,
+    hub_kernels,
+    jax_lookup,
+    metrics,
+    micro_averages,
+    new_threads,
+    random_streams,
+    recomputation,
+    scalars,
+    start_up,
+    trip_kernels,
+)
+
+_TORCH = "https://github.com/pytorch/pytorch/blob/v2.9.0/torch"
+_XLA = "https://github.com/pytorch/xla/blob/v2.9.0/torch_xla"
+_THREAD_PER_DEVICE = f"{_XLA}/_internal/pjrt.py"
+_WITH_V3 = "We drop TPU v2 and v3."
+
+
+class _When(Enum):
+    SPAWN = auto()  # in the process that is about to fork the workers
+    TWO_RANKS = auto()  # in a process that runs two ranks, as on TPU v2 and v3
+    SECOND_RANK = auto()  # there, while the ranks wait for each other and draw no random number
+    DEVICE = auto()  # once a device is set up
+    SEVERAL_CORES = auto()  # once that device is one of several
+    SYNC_BATCHNORM = auto()  # for a Trainer with `sync_batchnorm=True`
+    RECORDING = auto()  # on rank 0, when a step's reads are first recorded
+
+
+def _redirect_distributed() -> None:
+    from lightning.fabric.utilities.xla.patches import default_group  # some builds of torch have no `torch.distributed`
+
+    default_group._redirect_distributed()
+
+
+_PATCHES = _Patches(
+    _Patch(
+        _When.SPAWN,
+        start_up._report_failed_starts,
+        reason="`xmp.spawn` shows a process's error only when all have ended, and the others wait for that process.",
+        upstream=f"{_XLA}/_internal/pjrt.py",
+        until="`xmp.spawn` ends its other processes when one fails.",
+    ),
+    _Patch(
+        _When.TWO_RANKS,
+        new_threads._pass_rank_to_new_threads,
+        reason="A thread or a pool's task would act for the first rank of the process, whichever has started it.",
+        upstream=_THREAD_PER_DEVICE,
+        until=_WITH_V3,
+    ),
+    _Patch(
+        _When.TWO_RANKS,
+        data_pipes._walk_data_pipes_in_turn,
+        reason="torch walks a `DataPipe` through a hook of the whole process.",
+        upstream=f"{_TORCH}/utils/data/graph.py",
+        until=_WITH_V3,
+    ),
+    _Patch(
+        _When.TWO_RANKS,
+        scalars._read_scalars_without_the_gil,
+        reason="torch holds the GIL while it reads a tensor that is passed for a number, and stops the other rank.",
+        upstream=_THREAD_PER_DEVICE,
+        until=_WITH_V3,
+    ),
+    _Patch(
+        _When.SECOND_RANK,
+        random_streams._redirect_generators,
+        reason="The ranks would draw in turn from the global generators of `random`, `numpy` and `torch`.",
+        upstream=_THREAD_PER_DEVICE,
+        until=_WITH_V3,
+    ),
+    _Patch(
+        _When.DEVICE,
+        host_metrics._compute_metrics_on_host,
+        reason="A torchmetric's `compute` branches on its data, which on the device costs many reads and graphs.",
+        upstream="https://github.com/Lightning-AI/torchmetrics/issues/1466",
+        until="torchmetrics can be told to compute on the host.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        micro_averages._allow_micro_averages,
+        reason="torchmetrics' micro averages sum a scalar along a dimension, which torch_xla refuses.",
+        upstream="https://github.com/Lightning-AI/torchmetrics/tree/master/src/torchmetrics/functional/classification",
+        until="`sum(dim=0)` takes a scalar on XLA.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        hub_kernels._fall_back_from_hub_kernels,
+        reason="A pretrained model of transformers raises in `train()`, for a device that `kernels` does not know.",
+        upstream="https://github.com/huggingface/kernels",
+        until="`kernels` accepts or ignores XLA.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        jax_lookup._look_for_jax_once,
+        reason="torch_xla's loader tries to import JAX for every batch, and a failed import is slow.",
+        upstream=f"{_XLA}/debug/profiler.py",
+        until="torch_xla remembers the outcome.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        recomputation._support_activation_checkpointing,
+        reason="`torch.utils.checkpoint` raises without `torch.xla`, and XLA would merge the recomputation away.",
+        upstream="https://github.com/pytorch/xla/issues/5766",
+        until="PyTorch's own function replays dropout on XLA, and sets a barrier.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        compilation._bypass_torch_compile,
+        reason="Inductor has no code for TPUs, and TorchDynamo can't serve two ranks of a process.",
+        upstream=f"{_TORCH}/_dynamo/eval_frame.py",
+        until="`torch.compile` picks a backend by the device.",
+    ),
+    _Patch(
+        _When.SEVERAL_CORES,
+        all_reduce._guard_all_reduce,
+        reason="The TPU compiler aborts on complex sums, and refuses a graph with pinned and unpinned all-reduces.",
+        upstream=f"{_XLA}/core/xla_model.py",
+        until="The compiler accepts both.",
+    ),
+    _Patch(
+        _When.SEVERAL_CORES,
+        _redirect_distributed,
+        reason="`torch.distributed` has one default group for a process, and scripts make and destroy their own.",
+        upstream=f"{_TORCH}/distributed/distributed_c10d.py",
+        until="torch_xla's own group serves CPU tensors, two ranks of a process and a loader's workers.",
+    ),
+    _Patch(
+        _When.SEVERAL_CORES,
+        metrics._sync_in_one_collective,
+        reason="torchmetrics takes several collectives for each state, and fails where a rank has no data.",
+        upstream="https://github.com/Lightning-AI/torchmetrics/blob/master/src/torchmetrics/metric.py",
+        until="torchmetrics syncs a metric at once, and takes empty states.",
+    ),
+    _Patch(
+        _When.SEVERAL_CORES,
+        batchnorm._sync_layers_that_ask,
+        reason="`SyncBatchNorm` shares its statistics only on GPUs.",
+        upstream=f"{_TORCH}/nn/modules/batchnorm.py",
+        until="PyTorch syncs on any device.",
+    ),
+    _Patch(
+        _When.SYNC_BATCHNORM,
+        batchnorm._sync_chosen_layers,
+        reason="Plain batch norms must sync in the workers, and still be plain when they come back.",
+        upstream=f"{_TORCH}/nn/modules/batchnorm.py",
+        until="PyTorch syncs on any device, so that Lightning's conversion can serve.",
+    ),
+    _Patch(
+        _When.RECORDING,
+        trip_kernels._register_kernels,
+        reason="torch_xla's counters can't name the line or the rank of a read or a fallback.",
+        upstream=f"{_XLA}/debug/metrics.py",
+        until="torch_xla has a hook for them.",
+    ),
+)

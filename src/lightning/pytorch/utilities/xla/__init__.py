@@ -1,0 +1,1 @@
+"""What the Trainer's XLA strategy needs beside what it shares with Fabric's."""
