@@ -35,7 +35,7 @@ test: $(if $(ON_XLA),lint) $(VENV)/dev.installed
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	for room in .ci/rooms/*.toml; do $(BIN)/ruff check --quiet --config $$room src/lightning || exit 1; done
+	$(BIN)/python .ci/rooms.py
 	$(BIN)/mypy
 	@if command -v actionlint >/dev/null; then actionlint; else echo "actionlint is not installed: skipped"; fi
 
@@ -71,7 +71,7 @@ demo: $(VENV)/demo.installed
 	timeout 1800 $(if $(CHIPS),,$(BIN)/lightning-tpu emulate $(DEMO_TPU) --) $(BIN)/python examples/digits.py
 
 chaos: $(VENV)/dev.installed
-	cd tests && $(OFFLINE) timeout 3600 $(BIN)/python -m tests_tooling.chaos $(ARGS)
+	cd tests && $(OFFLINE) timeout 3600 $(BIN)/python -m tests_end_to_end.chaos $(ARGS)
 
 bench: $(VENV)/dev.installed
 	$(OFFLINE) timeout 7200 $(BIN)/python -m benchmarks $(ARGS)
