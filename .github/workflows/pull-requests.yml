@@ -21,7 +21,7 @@ jobs:
       matrix:
         lightning: ["2.6.5", master]
     env:
-      # The three reports on each change, and every fix for upstream once a week
+      # The three reports on each change, and every pull request once a week
       ISSUE: ${{ (github.event_name == 'push' || github.event_name == 'pull_request') && '19035 18131 11417' || '' }}
     steps:
       - uses: actions/checkout@v4
@@ -37,11 +37,11 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - name: Export each fix alone, and check its size, lint and tests
+      - name: Export each pull request alone, and check its size, lint and tests
         shell: bash
         working-directory: lightning-tpu
         run: make --silent verify-upstream LIGHTNING=../pytorch-lightning | tee -a "$GITHUB_STEP_SUMMARY"
-      - name: The same for TorchTPU's fixes
+      - name: The same for TorchTPU's series
         if: env.ISSUE == ''
         shell: bash
         working-directory: lightning-tpu
