@@ -44,9 +44,9 @@ test-tpu: TIME_LIMIT = 21600
 test-tpu: require-tpu $(VENV)/dev.installed
 	$(if $(EMULATE),$(OFFLINE)) $(PYTEST) -m tpu $(if $(EMULATE),--emulate $(EMULATE),--hardware)
 
-# The tests of the three reports. With ALL=1, every test that names what it meets on stock Lightning.
+# The tests of the three reports. With ALL=1 or on TorchTPU, every test that names what it meets on stock Lightning.
 test-stock: $(VENV)/dev.installed
-	$(OFFLINE) $(PYTEST) --stock $(if $(ALL),,-v -m report)
+	$(OFFLINE) $(PYTEST) --stock $(if $(ALL),,$(if $(ON_XLA),-v -m report))
 
 # The libraries have an environment of their own, so that their pins can't affect the other tests
 test-libraries: $(VENV)-libraries/installed

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import re
 
 import pytest
 
@@ -11,7 +10,7 @@ from lightning_tpu.emulator.activation import emulate_here
 from lightning_tpu.emulator.environment import Settings, offline_variables
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork, switch_threads_only_when_blocked
-from support import backends
+from support import backends, stock
 
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 ON_TORCHTPU = installed_backend() == TORCHTPU
@@ -62,8 +61,12 @@ def pytest_ignore_collect(collection_path):
 def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if backends.runs_here(item.path, item.originalname, item.name)]
     if config.getoption("stock"):
-        items[:] = [item for item in items if item.get_closest_marker("stock")]
+        # The markers of the tests that run on both backends say what happens with torch_xla
+        own = [item for item in items if "torchtpu" in item.path.name or not ON_TORCHTPU]
+        items[:] = [item for item in own if item.get_closest_marker("stock")]
     for item in items:
+        if (marker := item.get_closest_marker("stock")) and stock.fits_any_failure(marker.args[0]):
+            raise pytest.UsageError(f"{item.nodeid}: {marker.args[0]!r} fits unrelated failures. Quote its own error.")
         if not (HAS_XLA or ON_TORCHTPU) and _topology(item) is not None:
             item.add_marker(pytest.mark.skip(reason="torch-xla has wheels for Linux x86-64 only"))
     importlib.import_module("lightning")
@@ -107,7 +110,8 @@ def pytest_pyfunc_call(pyfuncitem):
             os.environ.update(Settings(topology).variables())
             emulate_here()
         try:
-            _require_ranks(item)
+            if not (on_stock and ON_TORCHTPU):  # where stock Lightning sees no chip
+                _require_ranks(item)
             item.obj(**{name: item.funcargs[name] for name in item._fixtureinfo.argnames})
         except pytest.skip.Exception as skip:
             return SKIPPED + skip.msg
@@ -118,9 +122,7 @@ def pytest_pyfunc_call(pyfuncitem):
         pytest.skip(failure.removeprefix(SKIPPED))
     if on_stock:
         reason = item.get_closest_marker("stock").args[0]
-        # The source lines in a traceback hold the expected words whether or not they have failed
-        said = re.sub(r"(?m)^    .*$", "", failure or "")
-        if not re.search(reason, said, re.DOTALL):
+        if not stock.has_reason(failure, reason):
             pytest.fail(f"Expected a failure matching {reason!r} on stock Lightning, got:\n{failure}", pytrace=False)
     elif failure:
         pytest.fail(failure, pytrace=False)

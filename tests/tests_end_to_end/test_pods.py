@@ -22,7 +22,7 @@ def run_pod(job, *options, topology="2x1x2", status=0):
     return [json.loads(report) for report in re.findall(r"REPORT (\{.*\})", output)]
 
 
-@pytest.mark.stock("Error")
+@pytest.mark.stock("has ended, while others wait|not found: .*temp.ckpt|hangs")
 @pytest.mark.time_limit(150)
 @pytest.mark.emulated
 @pytest.mark.parametrize(("topology", "own_disks"), [("2x1x2", True), ("v4-16", False)])

@@ -60,7 +60,7 @@ def _log_fit_and_test():
     assert found == dict.fromkeys(found, EXPECTED)
 
 
-@pytest.mark.stock("Error|hangs")
+@pytest.mark.stock("Unable to attach to run|hangs")
 @pytest.mark.emulated("v3-8", permute_ranks=True)
 def test_one_run_with_each_point_once_on_two_thread_hosts():
     _log_fit_and_test()

@@ -6,7 +6,7 @@ from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
 from tests_fabric.helpers.torchtpu import ROWS, Tied, adam, saved_devices, trained_on_cpu
 
 
-@pytest.mark.stock("'cpu' == 'tpu'|torch_xla")
+@pytest.mark.stock("'cpu' == 'tpu'|Requirement 'torch_xla")
 @pytest.mark.tpu
 @pytest.mark.parametrize("accelerator", ["auto", "tpu"])
 def test_one_chip_trains_tied_weights_as_a_cpu_does(accelerator, tmp_path):
@@ -53,7 +53,7 @@ def test_two_backends_are_refused(monkeypatch):
         Fabric(accelerator="auto")
 
 
-@pytest.mark.stock("torch_xla")
+@pytest.mark.stock("Requirement 'torch_xla")
 @pytest.mark.tpu
 def test_isolate_rng_covers_the_chip():
     device = Fabric(accelerator="tpu", devices=1).to_device(ROWS).device

@@ -24,7 +24,7 @@ def _train(count):
     return weights, reduced, fabric.broadcast(os.environ["RANK"], src=count - 1), fabric.all_gather(rank).tolist()
 
 
-@pytest.mark.stock("torch_xla")
+@pytest.mark.stock("Requirement 'torch_xla")
 @pytest.mark.tpu("2x1", min_ranks=2)
 def test_two_ranks_train_as_a_cpu_does():
     for weights, *collectives in as_ranks(2, _train, 2):

@@ -31,7 +31,7 @@ def test_a_worker_of_the_real_group_has_its_variables_and_the_seed():
     assert "RANK" not in os.environ
 
 
-@pytest.mark.stock("torch_xla")
+@pytest.mark.stock("Requirement 'torch_xla")
 @pytest.mark.tpu("2x1", min_ranks=2)
 def test_ranks_of_a_seeded_script_draw_their_own_numbers():
     seed_everything(1)

@@ -31,7 +31,7 @@ def _train(folder, is_distributed):
     return {name: weight.full_tensor().cpu() for name, weight in model.state_dict().items()}
 
 
-@pytest.mark.stock("torch_xla")
+@pytest.mark.stock("Requirement 'torch_xla")
 @pytest.mark.tpu("2x1", min_ranks=2)
 @pytest.mark.parametrize("is_distributed", [False, True])
 def test_fsdp2_resumes_into_a_trained_model(is_distributed, tmp_path):

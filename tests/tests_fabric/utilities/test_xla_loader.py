@@ -80,7 +80,7 @@ def _abandon_passes(fabric):
     return counts
 
 
-@pytest.mark.stock("leak")
+@pytest.mark.stock("(threads|processes) leak")
 @pytest.mark.tpu("2x1")
 def test_abandoned_pass_leaves_no_thread_or_process(tmp_path):
     counts = on_every_rank(_abandon_passes, tmp_path)[0]

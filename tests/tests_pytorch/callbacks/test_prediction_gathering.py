@@ -195,7 +195,7 @@ def test_predict_returns_everything(tmp_path):
     assert _plain(predictions) == [[[0]], [[0, 2, 4, 6], [8]]]
 
 
-@pytest.mark.stock("hangs|mismatched|AssertionError")
+@pytest.mark.stock("hangs|mismatched")
 @pytest.mark.tpu
 def test_fewer_rows_than_ranks(tmp_path):
     tpu_trainer(tmp_path, callbacks=OneFile("epoch")).predict(Double(), numbers(1))

@@ -25,7 +25,7 @@ class Subclass(TorchCheckpointIO):
     pass
 
 
-@pytest.mark.stock("can only work with the `XLACheckpointIO`|AssertionError|hangs")
+@pytest.mark.stock("can only work with the `XLACheckpointIO`|device='xla.*is_cpu|hangs")
 @pytest.mark.tpu("2x1")
 @pytest.mark.parametrize(
     ("make", "devices"),

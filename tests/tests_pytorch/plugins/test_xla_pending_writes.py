@@ -21,7 +21,7 @@ class SavesLast(Regression):
         self.trainer.save_checkpoint(f"{self.trainer.default_root_dir}/last.ckpt")
 
 
-@pytest.mark.stock("AssertionError|No such file|already initialized")
+@pytest.mark.stock("No such file|already initialized")
 @pytest.mark.tpu("2x1", min_ranks=2)
 def test_writes_before_and_at_the_end_of_a_stage(tmp_path):
     trainer, model = tpu_trainer(tmp_path, plugins=AsyncCheckpointIO(Slow()), max_steps=1), SavesLast()

@@ -7,7 +7,7 @@ from tests_fabric.helpers.torchtpu import adam, saved_devices, trained_on_cpu
 from tests_pytorch.helpers.torchtpu import TiedModule, fit
 
 
-@pytest.mark.stock("== 1|torch_xla")
+@pytest.mark.stock(r"tensor\(0.\) == 1|Requirement 'torch_xla")
 @pytest.mark.tpu
 @pytest.mark.parametrize("accelerator", ["auto", "tpu"])
 def test_one_chip_trains_tied_weights_with_an_early_optimizer(accelerator, tmp_path):

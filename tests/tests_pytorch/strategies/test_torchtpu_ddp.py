@@ -12,7 +12,7 @@ def _train(folder, count, strategy="ddp", unused=False):
     return model.network.state_dict()
 
 
-@pytest.mark.stock("torch_xla")
+@pytest.mark.stock("Requirement 'torch_xla")
 @pytest.mark.tpu("2x1", min_ranks=2)
 def test_two_ranks_train_as_a_cpu_does(tmp_path):
     torch.testing.assert_close(as_ranks(2, _train, tmp_path, 2), [trained_on_cpu(3)] * 2)

@@ -6,7 +6,7 @@ from tests_fabric.helpers.torchtpu import trained_on_cpu
 from tests_pytorch.helpers.torchtpu import TiedModule, fit
 
 
-@pytest.mark.stock("torch_xla")
+@pytest.mark.stock("Requirement 'torch_xla")
 @pytest.mark.emulated("1x1")
 def test_stage_after_stage_runs_on_the_real_group(tmp_path):
     seed_everything(0)

@@ -8,7 +8,7 @@ from tests_fabric.helpers.slowness import catch_slowness, padded
 from tests_pytorch.helpers.torchtpu import TiedModule, fit
 
 
-@pytest.mark.stock("torch_xla")
+@pytest.mark.stock("Requirement 'torch_xla")
 @pytest.mark.tpu
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointed_dropout_replays_its_mask(reentrant):
@@ -29,7 +29,7 @@ def test_batch_statistics_span_the_ranks(tmp_path):
     torch.testing.assert_close(model.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
 
 
-@pytest.mark.stock("torch_xla")
+@pytest.mark.stock("Requirement 'torch_xla")
 @pytest.mark.tpu
 def test_steps_that_keep_compiling_are_named(tmp_path):
     take, model = catch_slowness(tmp_path), TiedModule()

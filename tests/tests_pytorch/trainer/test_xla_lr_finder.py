@@ -4,7 +4,7 @@ from lightning.pytorch.tuner import Tuner
 from tests_pytorch.helpers.xla import Regression, cpu_batches, cpu_trainer, tpu_batches, tpu_trainer
 
 
-@pytest.mark.stock("NoneType|hangs|Error")
+@pytest.mark.stock("no attribute 'results'|hangs")
 @pytest.mark.tpu
 def test_lr_find_gives_the_suggestion_of_one_device(tmp_path):
     model, options = Regression(), {"num_training": 20, "min_lr": 1e-3}

@@ -36,7 +36,7 @@ class LogsInManyWays(Regression):
         self.seen.append({name: value.item() for name, value in self.trainer.callback_metrics.items()})
 
 
-@pytest.mark.stock("checked")
+@pytest.mark.stock(r"checked \d+ calls")
 @pytest.mark.tpu("2x1")
 def test_a_repeated_call_is_not_checked_again(tmp_path):
     validator, checks, seen = module._FxValidator, [], []

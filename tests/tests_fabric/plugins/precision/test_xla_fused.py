@@ -7,7 +7,7 @@ from lightning.fabric import Fabric
 def _train(accelerator, optimizer_class):
     fabric = Fabric(accelerator=accelerator, devices=1)
     torch.manual_seed(0)
-    layer = torch.nn.Linear(2, 1)
+    layer = torch.nn.Linear(2, 1).to(fabric.device)
     layer, optimizer = fabric.setup(layer, optimizer_class(layer.parameters(), lr=0.1, fused=True))
     for _ in range(2):
         fabric.backward(layer(torch.ones(2).to(fabric.device)).square().sum())
@@ -17,7 +17,7 @@ def _train(accelerator, optimizer_class):
     return layer.weight.detach().cpu()
 
 
-@pytest.mark.stock("fused")
+@pytest.mark.stock("`fused=True` requires")
 @pytest.mark.tpu
 def test_fused_optimizers_train_as_on_the_cpu():
     for optimizer_class in (torch.optim.AdamW, torch.optim.SGD):

@@ -10,7 +10,7 @@ class Fused(Regression):
         return torch.optim.AdamW(self.parameters(), lr=0.1, fused=True)
 
 
-@pytest.mark.stock("fused")
+@pytest.mark.stock("`fused=True` requires")
 @pytest.mark.tpu("2x1")
 def test_fused_optimizer_trains_and_is_saved_as_configured(tmp_path):
     model, expected = Fused(), Fused()
