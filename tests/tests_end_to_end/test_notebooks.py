@@ -39,6 +39,13 @@ def test_example_notebook():
     assert float(accuracy) > 85
 
 
+@pytest.mark.emulated("v5e-8")
+def test_first_page_of_the_docs():
+    (code,) = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/getting-started.md").read_text())
+    (output,) = execute(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)]))
+    assert int(re.search(r"(\d+)% of 1797 rows are right", output)[1]) > 85, output
+
+
 @pytest.mark.emulated
 def test_example_script():
     output = run(CLI, "emulate", "v3-8", "--", sys.executable, ROOT / "examples/digits.py")
