@@ -36,7 +36,13 @@ def in_both(*names: str) -> tuple[str, ...]:
 
 ROOMS = {
     "core": Room(holds=()),
-    "rank": Room(holds=("fabric.utilities.rank_context", "fabric.utilities.patching", "fabric.utilities.slowness")),
+    "rank": Room(
+        holds=(
+            *(f"fabric.utilities.{name}" for name in ("rank_context", "patching", "patches", "slowness")),
+            *(f"fabric.utilities.{name}" for name in ("backward_sync", "buffers", "gradients")),
+            "pytorch.utilities.plain_backward",
+        )
+    ),
     "launcher": Room(holds=in_both("strategies.launchers.supervised"), uses=("rank",)),
     # In an export, Lightning imports its plugins before its strategies, so these can't import the launcher
     "xla": Room(

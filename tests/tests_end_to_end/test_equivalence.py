@@ -1,5 +1,6 @@
 """N cores against one CPU device at the same global batch. ``EXAMPLES=100`` searches further than CI does."""
 
+import itertools
 import math
 import os
 import pickle
@@ -16,14 +17,12 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, default_collate
 from torchmetrics import MeanAbsoluteError
 
-from lightning.pytorch.strategies import XLAStrategy
-from lightning_tpu.backend import TORCHTPU, installed_backend
 from lightning_tpu.emulator.activation import emulate_here
 from lightning_tpu.emulator.environment import Settings
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork
 from support.properties import job_settings
-from tests_pytorch.helpers.xla import Regression, cpu_trainer, points, shuffled_as_on_tpu, tpu_trainer
+from tests_pytorch.helpers.xla import Regression, cpu_trainer, points, tpu_trainer
 
 
 class Pair(NamedTuple):
@@ -73,7 +72,7 @@ class Model(Regression):
         inputs, targets = self.unpack(batch)
         if self.trainer.world_size > 1:
             return self.share(inputs, targets, self.global_rank + batch_idx)
-        shares = [(inputs[rank :: self.ranks], targets[rank :: self.ranks], rank) for rank in range(self.ranks)]
+        shares = zip(inputs.chunk(self.ranks), targets.chunk(self.ranks), range(self.ranks))
         return sum(self.share(inputs, targets, rank + batch_idx) for inputs, targets, rank in shares) / self.ranks
 
     def share(self, inputs, targets, turn):
@@ -95,19 +94,12 @@ class Model(Regression):
         return self.layer(self.unpack(batch)[0])
 
 
-class PaddedOrder:
-    """The rows of each epoch in the order of the ranks' shares, with the few that are repeated to even those out."""
-
-    def __init__(self, dataset, world_size):
-        self.sampler = shuffled_as_on_tpu(dataset)
-        self.set_epoch = self.sampler.set_epoch
-        self.length = math.ceil(len(dataset) / world_size) * world_size
-
-    def __len__(self):
-        return self.length
-
-    def __iter__(self):
-        return iter((list(self.sampler) * self.length)[: self.length])
+def evened_out(rows, batch_size, ranks):
+    """Each step's rows, with those of the last spread over the ranks and filled up from its start."""
+    *steps, last = (range(rows)[start : start + batch_size * ranks] for start in range(0, rows, batch_size * ranks))
+    own, spare, length = iter(last), itertools.cycle(last), math.ceil(len(last) / ranks)
+    parts = [list(itertools.islice(own, len(last[rank::ranks]))) for rank in range(ranks)]
+    return [*map(list, steps), [row for part in parts for row in (*part, *itertools.islice(spare, length - len(part)))]]
 
 
 def _run(trainer, model, train_loader, loader):
@@ -135,9 +127,6 @@ def test_n_cores_give_what_one_device_gives(tmp_path):
     @example(Topology.parse("2x1"), 9, 2, 2, 0.1, Pair, "in fit", "all", False)
     @example(Topology.parse("1x2"), 7, 1, 2, 2.0, dict, "before fit", "some", None)
     def check(topology, rows, batch_size, accumulation, clipping, kind, optimizer, unused, reentrant):
-        ddp_options = {}
-        if installed_backend() == TORCHTPU and unused != "none":  # which DDP can't combine with a reentrant checkpoint
-            ddp_options, reentrant = {"find_unused_parameters": True}, reentrant and None
         options = {"max_epochs": 2, "accumulate_grad_batches": accumulation, "gradient_clip_val": clipping}
         dataset, size = points(rows), topology.world_size
         batches = partial(DataLoader, dataset, collate_fn=partial(collate, kind))
@@ -146,11 +135,11 @@ def test_n_cores_give_what_one_device_gives(tmp_path):
         def on_tpu():
             os.environ.update(Settings(topology.for_installed_backend()).variables())
             emulate_here()
-            trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=False, **ddp_options), **options)
+            trainer = tpu_trainer(tmp_path, **options)
             Path("ours").write_bytes(pickle.dumps(_run(trainer, model, loader, loader)))
 
         def on_cpu():
-            train_loader = batches(batch_size * size, sampler=PaddedOrder(dataset, size))
+            train_loader = batches(batch_sampler=evened_out(rows, batch_size, size))
             trainer = cpu_trainer(tmp_path, **options)
             Path("expected").write_bytes(pickle.dumps(_run(trainer, model, train_loader, loader)))
 

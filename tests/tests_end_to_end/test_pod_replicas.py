@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from support.commands import CLI, ROOT, run
-from tests_pytorch.helpers.xla import Regression, cpu_trainer, note, notes, points, shuffled_as_on_tpu, tpu_trainer
+from tests_pytorch.helpers.xla import Regression, cpu_trainer, note, notes, points, tpu_trainer
 from tests_pytorch.trainer.test_xla_gradients import Heads
 from tests_pytorch.trainer.test_xla_graphs import _count
 
@@ -56,5 +56,5 @@ if __name__ == "__main__":
     model, expected, rows = PodHeads(), PodHeads(), points(24)
     tpu_trainer(".", max_epochs=1).fit(model, DataLoader(rows, 2))
     tpu_trainer(".", max_epochs=1).fit(Counted(), DataLoader(rows, 2))
-    cpu_trainer(".", max_epochs=1).fit(expected, DataLoader(rows, 8, sampler=shuffled_as_on_tpu(rows)))
+    cpu_trainer(".", max_epochs=1).fit(expected, DataLoader(rows, 8))
     torch.testing.assert_close(model.state_dict(), expected.state_dict())

@@ -4,7 +4,7 @@ from lightning.fabric.plugins import MixedPrecision, Precision
 from lightning.fabric.strategies import DDPStrategy, DeepSpeedStrategy, ModelParallelStrategy, SingleDeviceStrategy
 from lightning.fabric.strategies.single_torchtpu import SingleDeviceTorchTPUStrategy, _OnTorchTPU
 from lightning.fabric.strategies.torchtpu import TorchTPUStrategy
-from lightning.fabric.strategies.torchtpu_model_parallel import TorchTPUModelParallelStrategy
+from lightning.fabric.strategies.torchtpu_model_parallel import TorchTPUShardedStrategy
 from lightning.fabric.utilities.ddp_flag import _replace_ddp
 from lightning.fabric.utilities.torchtpu.choice import _choose_torchtpu, _is_mixed, _move_to_torchtpu, _require_own
 from lightning_tpu.graft import Amend, original
@@ -13,7 +13,7 @@ from lightning_tpu.graft import Amend, original
 _ON_TORCHTPU: dict[type, type] = {
     SingleDeviceStrategy: SingleDeviceTorchTPUStrategy,
     DDPStrategy: TorchTPUStrategy,
-    ModelParallelStrategy: TorchTPUModelParallelStrategy,
+    ModelParallelStrategy: TorchTPUShardedStrategy,
 }
 
 

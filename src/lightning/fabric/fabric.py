@@ -13,6 +13,10 @@ from lightning.fabric import fabric as upstream
 from lightning.fabric.strategies.launchers.launcher import _Launcher
 from lightning.fabric.strategies.strategy import _BackwardSyncControl
 from lightning.fabric.utilities.apply_func import convert_to_tensors
+from lightning.fabric.utilities.ranks import _ranks_of
+from lightning.fabric.utilities.sharing.choice import _share
+from lightning.fabric.utilities.sharing.loader import _Way
+from lightning.fabric.utilities.sharing.steps import _gather_uneven
 from lightning.fabric.utilities.types import ReduceOp
 from lightning.fabric.wrappers import _FabricModule
 from lightning_tpu.graft import Amend, original
@@ -29,7 +33,16 @@ class Fabric(upstream.Fabric, metaclass=Amend):
     def _setup_dataloader(
         self, dataloader: DataLoader, use_distributed_sampler: bool = True, move_to_device: bool = True
     ) -> DataLoader:
+        shared = None
+        if (ranks := _ranks_of(self._strategy)) is not None:
+            is_sharded = self._strategy._sharded_streams
+            if is_sharded is None and not use_distributed_sampler:  # one rank alone may then read it
+                is_sharded = True
+            shared = _share(dataloader, ranks, _Way.EVEN, use_distributed_sampler, is_sharded)
+            dataloader, use_distributed_sampler = shared, False  # type: ignore[assignment]
         wrapper = original(Fabric._setup_dataloader)(self, dataloader, use_distributed_sampler, move_to_device)
+        if shared is not None:
+            vars(wrapper).update(_shared=shared, _strategy=self._strategy)
         processed = wrapper._dataloader  # type: ignore[attr-defined]
         if hasattr(processed, "_moves_tensors"):  # the strategy's own loader does the transfer
             processed._moves_tensors = move_to_device
@@ -49,6 +62,15 @@ class Fabric(upstream.Fabric, metaclass=Amend):
         if isinstance(control, _BackwardSyncControl) and isinstance(module, _FabricModule):
             return control.no_backward_sync(upstream._unwrap_compiled(module._forward_module)[0], enabled)
         return original(Fabric.no_backward_sync)(self, module, enabled)
+
+    def all_gather(
+        self, data: Union[Tensor, dict, list, tuple], group: Optional[Any] = None, sync_grads: bool = False
+    ) -> Union[Tensor, dict, list, tuple]:
+        if self._strategy._has_uneven_shares is True and not sync_grads:
+            gather = partial(self._strategy.all_gather, group=group)
+            tensors = convert_to_tensors(data, self.device)
+            return apply_to_collection(tensors, Tensor, _gather_uneven, self._strategy._ranks, gather)
+        return original(Fabric.all_gather)(self, data, group, sync_grads)
 
     def all_reduce(
         self,

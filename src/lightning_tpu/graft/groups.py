@@ -37,6 +37,7 @@ _CORE = (
     "pytorch/core/module.py",
     "pytorch/loops/evaluation_loop.py",
     "pytorch/loops/fit_loop.py",
+    "pytorch/loops/optimization/automatic.py",
     "pytorch/loops/prediction_loop.py",
     "pytorch/loops/training_epoch_loop.py",
     "pytorch/strategies/ddp.py",
@@ -88,7 +89,7 @@ GROUPS = (
     Group(
         "torchtpu",
         loses='the TPU with TorchTPU, where `accelerator="auto"` then trains on the CPU',
-        files=(*_CORE, "pytorch/loops/optimization/automatic.py", "pytorch/trainer/setup.py"),
+        files=(*_CORE, "pytorch/trainer/setup.py"),
     ),
 )
 

@@ -172,6 +172,7 @@ def _place():
 
 class Places(IterableDataset):
     def __iter__(self):
+        yield dist.get_rank()  # the rank's own thread reads the first batch
         yield _place()
 
 
@@ -187,7 +188,7 @@ def _ask_everywhere(fabric, starts):
         found = [(pool.submit(_place).result(), in_process)]
     for start in (None, *starts):
         loader = DataLoader(Places(), None, num_workers=int(bool(start)), multiprocessing_context=start)
-        found += [(place, right if start else in_process) for place in fabric.setup_dataloaders(loader)]
+        found += [(place, right if start else in_process) for place in list(fabric.setup_dataloaders(loader))[1:]]
     for (*place, refusal), variables in found:
         assert place == [rank, size, variables]
         assert "`torch.distributed.barrier` would hang" in refusal

@@ -52,14 +52,14 @@ def _load_noise(fabric):
     return [[batch.tolist() for batch in loader] for loader in loaders]
 
 
-@pytest.mark.stock("streams differ")
 @pytest.mark.tpu
-def test_loaders_draw_from_their_ranks_streams(tmp_path):
-    seed_everything(1)
-    results = on_every_rank(_load_noise, tmp_path)
-    seed_everything(1)
-    expected = [[batch.tolist() for batch in DataLoader(Noise(), num_workers=workers)] for workers in (0, 1)]
-    assert results == [expected] * world_size(), "streams differ"
+def test_datasets_draw_from_a_stream_of_each_rank(tmp_path):
+    runs = []
+    for _ in range(2):
+        seed_everything(1)
+        runs.append(on_every_rank(_load_noise, tmp_path))
+    assert runs[0] == runs[1]
+    assert len(torch.tensor(runs[0]).unique()) == world_size() * 2 * 3 * 2
 
 
 def _masks(fabric):

@@ -27,4 +27,4 @@ class LogsOwnRank(Regression):
     """So that only rank 0 knows the names of the files that it has saved."""
 
     def on_validation_epoch_end(self):
-        self.log("own", float(self.global_rank))
+        self.log("own", float(self.global_rank), rank_zero_only=True)

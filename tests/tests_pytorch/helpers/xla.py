@@ -1,10 +1,9 @@
 import csv
-import os
 import pickle
 from pathlib import Path
 
 import torch
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.accelerators import XLAAccelerator
@@ -37,14 +36,7 @@ def tpu_batches(steps, batch_size=2):
 
 def cpu_batches(steps, batch_size=2):
     """The global batches that all ranks together make of :func:`tpu_batches`."""
-    dataset = points(steps * batch_size * world_size())
-    return DataLoader(dataset, batch_size * world_size(), sampler=shuffled_as_on_tpu(dataset))
-
-
-def shuffled_as_on_tpu(dataset):
-    """Only on several cores does Lightning shuffle a loader that is in order."""
-    seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
-    return DistributedSampler(dataset, num_replicas=1, rank=0, shuffle=world_size() != 1, seed=seed)
+    return DataLoader(points(steps * batch_size * world_size()), batch_size * world_size())
 
 
 class Regression(LightningModule):

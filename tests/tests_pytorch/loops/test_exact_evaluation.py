@@ -88,7 +88,7 @@ def test_padding_warns_once(tmp_path, monkeypatch):
         warnings.simplefilter("always")
         monkeypatch.setattr(warnings, "showwarning", lambda *args: CAUGHT.append(warnings.WarningMessage(*args)))
         loaders = [DataLoader(range(rows)) for rows in (size, size + 1, size + 2)]
-        tpu_trainer(tmp_path).test(NotesWarnings(), loaders, verbose=False)
+        tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=True)).test(NotesWarnings(), loaders, verbose=False)
     found = [message for message in notes(tmp_path, "warnings")[0] if "pad_eval=False" in message]
     assert len(found) == 1, "no warning"
     assert f"The {size + 1} rows of this dataset count as {2 * size}" in found[0]

@@ -6,8 +6,9 @@ from tests_pytorch.helpers.xla import Regression, tpu_batches, tpu_trainer, worl
 
 class Extremes(Regression):
     def validation_step(self, batch, batch_idx):
+        step = self.trainer.validate_loop.batch_progress.current.completed
         for name in ("min", "max", "sum", "mean"):
-            self.log(name, float(10 * self.global_rank + batch_idx), reduce_fx=name, sync_dist=True)
+            self.log(name, float(10 * self.global_rank + step), reduce_fx=name, sync_dist=True)
 
     def on_validation_epoch_end(self):
         self.log("gathered_dims", float(self.all_gather(torch.zeros(3, 5)).dim()))

@@ -108,8 +108,8 @@ def test_loader_resumes_at_the_exact_batch(tmp_path):
     saver = ModelCheckpoint(tmp_path, "a", every_n_train_steps=2)
     tpu_trainer(tmp_path, max_steps=3, callbacks=saver, enable_checkpointing=True).fit(NotesRows())
     saved = torch.load(tmp_path / "a.ckpt")["loops"]["fit_loop"]["state_dict"]
-    assert saved.get("combined_loader") == [{"place": 2}], "the state is hidden"
+    assert saved.get("combined_loader") == [{"place": 2 * world_size()}], "the state is hidden"
     tpu_trainer(tmp_path, max_steps=4).fit(NotesRows(), ckpt_path=tmp_path / "a.ckpt")
     assert [notes(tmp_path, f"step{step}") for step in (2, 3)] == [
-        dict.fromkeys(range(world_size()), step) for step in (2, 3)
+        {rank: step * world_size() + rank for rank in range(world_size())} for step in (2, 3)
     ]

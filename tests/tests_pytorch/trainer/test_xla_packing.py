@@ -1,25 +1,23 @@
 import pytest
 import torch
-from torch.utils.data import DataLoader
 
-from lightning.pytorch.strategies import XLAStrategy
 from tests_pytorch.helpers.counts import StepCounts, steady_counts
-from tests_pytorch.helpers.xla import Regression, note, notes, points, tpu_batches, tpu_trainer, world_size
+from tests_pytorch.helpers.xla import Regression, note, notes, tpu_batches, tpu_trainer, world_size
 
 
-class TenInOne(Regression):
+class TenValues(Regression):
     def training_step(self, batch, batch_idx):
         loss = self.loss(batch)
         values = {f"m{index}": loss * 0 + (self.global_rank + index + batch_idx + 100) for index in range(10)}
-        self.log_dict(values, sync_dist=True, prog_bar=True, on_epoch=True)
+        for name, value in values.items():
+            self.log(name, value, prog_bar=True, on_epoch=True)
         return loss
 
 
-@pytest.mark.stock("per step")
 @pytest.mark.tpu("2x1", min_ranks=2)
-def test_a_log_dict_takes_one_all_reduce(tmp_path):
+def test_the_values_of_a_step_take_one_all_reduce(tmp_path):
     trainer = tpu_trainer(tmp_path, callbacks=StepCounts(), enable_progress_bar=True, max_epochs=1)
-    trainer.fit(TenInOne(), tpu_batches(9))
+    trainer.fit(TenValues(), tpu_batches(9))
     counts = steady_counts(tmp_path)
     assert (counts["all-reduces"], counts["graphs"], counts["compilations"]) == ({2}, {1}, {0}), f"per step: {counts}"
     assert max(counts["reads"]) <= 1
@@ -55,16 +53,12 @@ class BothWays(Regression):
             self.log_dict({"before": float(self.global_rank), "bad": "text"}, sync_dist=True)
         return self.loss(batch)
 
-    def test_step(self, batch, batch_idx):
-        self.names = ("float", "number")
-        self.log_both_ways(batch, "mean", on_epoch=True)
-
     def look(self, *_):
         if self.global_rank == 0:
             self.seen.append({name: (value.item(), value.dtype) for name, value in self.trainer.logged_metrics.items()})
             note(self.trainer.default_root_dir, self.trainer.state.fn.value, self.seen)
 
-    on_train_batch_end = on_test_batch_end = on_test_end = look
+    on_train_batch_end = look
 
 
 def _part(values, prefix):
@@ -78,11 +72,4 @@ def test_values_are_those_of_separate_calls(tmp_path):
         assert _part(values, "together/") == _part(values, "apart/")
         assert len(_part(values, "together/")) == 15
         assert values["together/max/number"] == (world_size() - 0.5, torch.float32)
-        assert [values[name][0] for name in ("own", "alone", "before")] == [0, 7, (world_size() - 1) / 2]
-
-    rows = points(world_size() + 1)  # only rank 0 has a second batch
-    tpu_trainer(tmp_path, strategy=XLAStrategy(pad_eval=False)).test(BothWays(), DataLoader(rows), verbose=False)
-    *steps, epoch = notes(tmp_path, "test")[0]
-    assert all(_part(values, "together/") == _part(values, "apart/") for values in (*steps, epoch))
-    assert [values["together/mean/number_step"][0] for values in steps] == [world_size() / 2, 0.5]
-    assert epoch["together/mean/float_epoch"][0] == pytest.approx(rows.tensors[0].sum(1).mean().item(), abs=1e-5)
+        assert [values[name][0] for name in ("own", "alone", "before")] == [mean := (world_size() - 1) / 2, 7, mean]

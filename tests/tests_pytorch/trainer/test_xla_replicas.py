@@ -8,7 +8,6 @@ from torch.utils.data import DataLoader, IterableDataset
 from torchmetrics import SumMetric
 
 from lightning.pytorch import Callback
-from lightning.pytorch.strategies import XLAStrategy
 from tests_pytorch.helpers.xla import (
     Regression,
     cpu_batches,
@@ -50,11 +49,11 @@ class Buffers(Regression):
         note(self.trainer.default_root_dir, "buffers", (torch.cat(self.seen).tolist(), kept))
 
 
-@pytest.mark.stock("unexpected keyword|outputs differ")
+@pytest.mark.stock("outputs differ")
 @pytest.mark.tpu(min_ranks=2)
 def test_buffers_follow_rank_zero(tmp_path):
     """The last rank has no validation batch."""
-    trainer = tpu_trainer(tmp_path, max_epochs=1, strategy=XLAStrategy(pad_eval=False))
+    trainer = tpu_trainer(tmp_path, max_epochs=1)
     trainer.fit(Buffers(), tpu_batches(3), DataLoader(points(world_size() - 1)))
     outputs = list(notes(tmp_path, "output").values())
     assert outputs == [outputs[0]] * (world_size() - 1), "outputs differ"
@@ -222,7 +221,7 @@ class ChangesOnOneRank(Callback):
 def test_ranks_agree_on_gradients_once_unless_a_hook_sees_them(tmp_path):
     plain, changed, expected = CountsExchanges(), Regression(), Regression()
     tpu_trainer(tmp_path, max_epochs=1).fit(plain, tpu_batches(3))
-    assert [count - plain.exchanges[0] for count in plain.exchanges] == [0, 1, 2]
+    assert [count - plain.exchanges[0] for count in plain.exchanges] == [0, 2, 4]  # on logged keys and on gradients
     tpu_trainer(tmp_path, max_epochs=1, callbacks=ChangesOnOneRank()).fit(changed, tpu_batches(2))
     cpu_trainer(tmp_path, max_epochs=1, callbacks=ChangesOnOneRank()).fit(expected, cpu_batches(2))
     torch.testing.assert_close(changed.state_dict(), expected.state_dict())

@@ -1,10 +1,10 @@
 import uuid
-import warnings
 
 import pytest
 from torch.utils.data import DataLoader, IterableDataset
 
 from lightning.pytorch.strategies import XLAStrategy
+from tests_pytorch.helpers.one_device import said
 from tests_pytorch.helpers.xla import Regression, note, notes, tpu_trainer, world_size
 
 
@@ -31,23 +31,6 @@ class Echo(Regression):
         return batch[0].item(), batch_idx
 
 
-@pytest.fixture
-def said(tmp_path):
-    """Call it first in the test. Its result gives the workers' warnings that name the switch."""
-
-    def listen():
-        def show(message, *_):
-            with open(tmp_path / "warnings", "a") as file:
-                print(message, file=file)
-
-        warnings.simplefilter("always")
-        warnings.showwarning = show
-        show("")
-        return lambda: [line for line in (tmp_path / "warnings").read_text().splitlines() if "sharded_streams" in line]
-
-    return listen
-
-
 @pytest.mark.stock("DID NOT RAISE")
 @pytest.mark.tpu
 def test_switch_is_checked():
@@ -57,32 +40,38 @@ def test_switch_is_checked():
 
 @pytest.mark.stock("assert None ==")
 @pytest.mark.tpu("2x1", min_ranks=2)
-def test_prediction_follows_the_switch_or_says_its_guess(tmp_path, said):
-    messages = said()
-    datasets = [Rows(1, True), Rows(3, False, fresh_ids=True), Rows(1), Rows(1, fresh_ids=True)]
+def test_prediction_follows_the_switch_or_finds_out(tmp_path):
+    messages = said(tmp_path)
+    datasets = [Rows(1, True), Rows(3, False, fresh_ids=True), Rows(3), Rows(3, fresh_ids=True)]
     predictions = tpu_trainer(tmp_path).predict(Echo(), [DataLoader(dataset) for dataset in datasets])
-    assert predictions == [[(0, 0)] * world_size(), [(0, 0), (1, 1), (2, 2)], [(0, 0)], [(0, 0)] * world_size()]
-    sharded, unsharded = messages()
-    assert "loader 3 is taken to be sharded" in sharded
-    assert "loader 2, so it is taken to be unsharded" in unsharded
+    assert predictions == [[(0, 0)] * world_size(), *[[(0, 0), (1, 1), (2, 2)]] * 3]
+    assert messages().count("Rank 0 reads `Rows` for all ranks") == 1
 
 
 @pytest.mark.stock("not dealt")
 @pytest.mark.tpu(min_ranks=2)
-def test_unsharded_stream_is_dealt_out_in_fit(tmp_path, said):
-    messages, ranks = said(), world_size()
-    trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(sharded_streams=False, pad_eval=False), max_epochs=1)
+@pytest.mark.parametrize("options", [{}, {"sharded_streams": False, "pad_eval": False}], ids=["found", "declared"])
+def test_unsharded_stream_is_dealt_out_in_fit(options, tmp_path):
+    messages, ranks = said(tmp_path), world_size()
+    trainer = tpu_trainer(tmp_path, strategy=XLAStrategy(**options), max_epochs=1)
     trainer.fit(Echo(), DataLoader(Rows(ranks + 1)), DataLoader(Rows(ranks + 1)))
-    assert notes(tmp_path, "trained") == {rank: (rank, rank - 1 if rank else ranks) for rank in range(ranks)}, (
-        "not dealt"
-    )
+    assert notes(tmp_path, "trained") == {rank: (rank, ranks) for rank in range(ranks)}, "not dealt"
     assert trainer.callback_metrics["total"] == sum(range(ranks + 1))
-    assert not messages()
+    assert "sharded_stream" not in messages()
+
+
+class HoldsItsRank(Echo):
+    def train_dataloader(self):
+        rows = Rows(2)
+        rows.rank = self.global_rank
+        return DataLoader(rows)
 
 
 @pytest.mark.stock("no warning")
 @pytest.mark.tpu("2x1", min_ranks=2)
-def test_training_on_equal_batches_warns_once(tmp_path, said):
-    messages = said()
-    tpu_trainer(tmp_path, max_epochs=2).fit(Echo(), DataLoader(Rows(2)))
-    assert ["same first batch" in message for message in messages()] == [True], "no warning"
+def test_training_on_equal_batches_warns_once(tmp_path):
+    messages = said(tmp_path)
+    tpu_trainer(tmp_path, max_epochs=2).fit(HoldsItsRank())
+    assert messages().count("the ranks' first batches are the same") == 1, "no warning"
+    tpu_trainer(tmp_path, max_epochs=2, use_distributed_sampler=False).fit(Echo(), DataLoader(list(Rows(2))))
+    assert messages().count("same first batch") == 1

@@ -4,6 +4,8 @@ import torch
 from typing_extensions import override
 
 from lightning.fabric.accelerators import xla as upstream
+from lightning.fabric.utilities.patches import index as shared
+from lightning.fabric.utilities.xla.collectives import _gather_in_step
 from lightning.fabric.utilities.xla.device import _is_replicated, _is_runtime_running
 from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.xla.patches.metrics import _metrics
@@ -23,7 +25,8 @@ class XLAAccelerator(upstream.XLAAccelerator, metaclass=Amend):
         if _is_replicated():
             _use_own_cache_folder()  # for a script that has started the runtime itself, under `torchrun`
             _PATCHES.apply(_When.SEVERAL_CORES)
-            _metrics.cover_all_ranks = True
+            shared._PATCHES.apply(shared._When.COLLECTIVES, _gather_in_step, lambda _: _is_replicated())
+        _metrics.cover_all_ranks = _is_replicated()
         if _shares_process():
             _PATCHES.apply(_When.TWO_RANKS)
 

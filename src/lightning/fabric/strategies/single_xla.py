@@ -10,6 +10,7 @@ from lightning.fabric.plugins import XLACheckpointIO, XLAPrecision
 from lightning.fabric.strategies import single_xla as upstream
 from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.types import _DEVICE
+from lightning.fabric.utilities.xla.alone import _alone
 from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
 from lightning.fabric.utilities.xla.checkpointed_layers import _checkpoint_layers, _layer_classes, _missing_layers
 from lightning.fabric.utilities.xla.device import _name_device, _use_device
@@ -42,6 +43,16 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
         _note_first_use()
         _use_device(self._root_device)
         return self._root_device
+
+    @override
+    def setup_environment(self) -> None:
+        with _alone():
+            super().setup_environment()
+
+    @override
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> Any:
+        with _alone():
+            return super().optimizer_step(*args, **kwargs)
 
     @override
     def module_to_device(self, module: Module) -> None:

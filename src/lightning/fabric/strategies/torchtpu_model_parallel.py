@@ -6,6 +6,7 @@ from typing_extensions import override
 
 from lightning.fabric.strategies.model_parallel import ModelParallelStrategy
 from lightning.fabric.strategies.torchtpu_ddp import _TorchTPURanks
+from lightning.fabric.utilities.torchtpu.ranks import _join_world
 from lightning.fabric.utilities.torchtpu.sharding import _move_before_sharding
 
 
@@ -23,3 +24,12 @@ class TorchTPUModelParallelStrategy(_TorchTPURanks, ModelParallelStrategy):
             if isinstance(obj, Optimizer) and not obj.state:
                 obj.zero_grad()  # or PyTorch makes no state for it, and so loads none
         return super().load_checkpoint(path, state, *args, **kwargs)
+
+
+class TorchTPUShardedStrategy(TorchTPUModelParallelStrategy):
+    """Also gives the ranks the batches of one device."""
+
+    @override
+    def setup_environment(self) -> None:
+        super().setup_environment()
+        _join_world(self, self.device_mesh["tensor_parallel"].size())

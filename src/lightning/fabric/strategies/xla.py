@@ -11,22 +11,22 @@ from typing_extensions import override
 from lightning.fabric.accelerators import Accelerator
 from lightning.fabric.plugins import XLACheckpointIO, XLAPrecision
 from lightning.fabric.strategies import xla as upstream
-from lightning.fabric.strategies.launchers.supervised.equal_batches import _warn_of_equal_batches
 from lightning.fabric.strategies.launchers.supervised.stopping import _exit_if_asked
 from lightning.fabric.strategies.strategy import TBroadcast
+from lightning.fabric.utilities.backward_sync import _AveragingSyncControl
+from lightning.fabric.utilities.gradients import _on_averaged_gradients
 from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.replicas import _owners_in
-from lightning.fabric.utilities.streams import _checked, _deal_equally, _fingerprint, _is_sharded
+from lightning.fabric.utilities.streams import _checked
 from lightning.fabric.utilities.types import _PATH, Optimizable, ReduceOp
-from lightning.fabric.utilities.xla.backward_sync import _XLABackwardSyncControl
 from lightning.fabric.utilities.xla.batch_loader import _batch_loader
 from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
 from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce
 from lightning.fabric.utilities.xla.distributed.reads import _stop_watching_reads
-from lightning.fabric.utilities.xla.gradients import _on_averaged_gradients
+from lightning.fabric.utilities.xla.gradients import _average_gradients, _finish_backward
 from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
 from lightning.fabric.utilities.xla.module import _clear_for_broadcast
-from lightning.fabric.utilities.xla.objects import _gather_objects, _named_barrier
+from lightning.fabric.utilities.xla.objects import _named_barrier
 from lightning.fabric.utilities.xla.ranks import _broadcast, _enter_rank
 from lightning.fabric.utilities.xla.replicas import _refuse_norm_of_shards, _replicas_differ, _sparing_shards
 from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
@@ -42,17 +42,13 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     Args:
         sharded_streams: Whether an iterable, which no sampler can share, gives each rank its own part already. With
             ``False`` every rank must read the same batches in the same order, and they are dealt out. With ``None``
-            the ranks' batches are compared. A dataset's attribute ``sharded_stream`` overrides this.
+            its first pass shows which is so. A dataset's attribute ``sharded_stream`` overrides this.
 
     """
 
     _graph_control = _XLAGraphControl()
     _step_watch = _XLA_STEP_WATCH
     _takes_optimizers_any_time = True
-    _sharded_streams: Optional[bool] = None
-    # The fingerprint of the first batch of the loader that was opened last, which the first step will have used
-    _first_batch: Optional[bytes] = None
-    _has_compared_batches = False
     _has_drifted = False
 
     def __init__(
@@ -67,7 +63,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         original(XLAStrategy.__init__)(
             self, accelerator, parallel_devices, checkpoint_io, precision, sync_module_states
         )
-        self._backward_sync_control = _XLABackwardSyncControl()  # type: ignore[assignment]
+        self._backward_sync_control = _AveragingSyncControl(_finish_backward)  # type: ignore[assignment]
         self._sharded_streams = _checked("sharded_streams", sharded_streams)
 
     @override
@@ -96,16 +92,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
 
     @override
     def process_dataloader(self, dataloader: DataLoader) -> "MpDeviceLoader":
-        loader = _batch_loader(dataloader, self.root_device)
-        is_sharded = _is_sharded(loader._loader, self._sharded_streams)
-        if is_sharded is False:
-            loader._loader = _deal_equally(loader._loader, self.global_rank, self.world_size)
-
-        def note(batch: Any) -> None:
-            self._first_batch = None if is_sharded is not None or self._has_compared_batches else _fingerprint(batch)
-
-        loader._on_first_batch = note
-        return loader
+        return _batch_loader(dataloader, self.root_device)
 
     @override
     def clip_gradients_norm(
@@ -117,14 +104,14 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         error_if_nonfinite: bool = True,
     ) -> Tensor:
         _refuse_norm_of_shards(self.precision.main_params(optimizer))
-        with _on_averaged_gradients(optimizer):
+        with _on_averaged_gradients(optimizer, _average_gradients):
             if error_if_nonfinite:  # this reads the norm, which would run the all-reduce once more
                 self._graph_control.flush()
             return super().clip_gradients_norm(module, optimizer, max_norm, norm_type, error_if_nonfinite)
 
     @override
     def clip_gradients_value(self, module: Module, optimizer: Optimizer, clip_val: Union[float, int]) -> None:
-        with _on_averaged_gradients(optimizer):
+        with _on_averaged_gradients(optimizer, _average_gradients):
             super().clip_gradients_value(module, optimizer, clip_val)
 
     @override
@@ -132,9 +119,6 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         result = super().optimizer_step(optimizer, **kwargs)
         _exit_if_asked()
         _stop_watching_reads()
-        if self._launched and not self._has_compared_batches:  # here all ranks meet, whereas one may read alone
-            self._has_compared_batches = True
-            _warn_of_equal_batches([self._first_batch], _gather_objects)
         return result
 
     @override

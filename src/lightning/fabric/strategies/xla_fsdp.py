@@ -11,7 +11,6 @@ from typing_extensions import override
 from lightning.fabric.strategies import xla_fsdp as upstream
 from lightning.fabric.strategies.strategy import TBroadcast
 from lightning.fabric.utilities.pending_writes import _finish_writes
-from lightning.fabric.utilities.streams import _deal_equally, _is_sharded
 from lightning.fabric.utilities.types import Optimizable, ReduceOp
 from lightning.fabric.utilities.xla.batch_loader import _batch_loader
 from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
@@ -45,10 +44,7 @@ class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
 
     @override
     def process_dataloader(self, dataloader: DataLoader) -> "MpDeviceLoader":
-        loader = _batch_loader(dataloader, self.root_device)
-        if _is_sharded(loader._loader, default=None) is False:
-            loader._loader = _deal_equally(loader._loader, self.global_rank, self.world_size)
-        return loader
+        return _batch_loader(dataloader, self.root_device)
 
     @override
     def optimizer_step(self, optimizer: Optimizable, **kwargs: Any) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor
 
 
@@ -24,8 +25,14 @@ class _GraphControl:
         """Copies tensors to the CPU, in one transfer if the device can."""
         return [tensor.cpu() for tensor in tensors]
 
+    def send(self, tensors: list[Tensor], device: torch.device) -> list[Tensor]:
+        """Copies tensors to the device, in one transfer if it can."""
+        return [tensor.to(device) for tensor in tensors]
+
     def reduce_together(self, tensors: list[Tensor], reduce: Callable[[Tensor], Tensor]) -> list[Tensor]:
         """What ``reduce`` gives for each tensor, in as few calls as may be. The collectives may stay in the graph."""
+        if len({(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors}) == 1 < len(tensors):
+            return list(reduce(torch.stack(tensors)))
         return list(map(reduce, tensors))
 
     def deferring_collectives(self) -> AbstractContextManager:

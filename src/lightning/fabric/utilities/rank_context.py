@@ -7,10 +7,7 @@ All state of a rank is kept per thread, because a process can run several ranks.
 import logging
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, Optional
-
-from lightning.fabric.utilities.overriding import _overriding
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +26,19 @@ class _Host(threading.local):
         return None
 
 
+class _Collectives(threading.local):
+    """Sees also those that a script runs past the strategy."""
+
+    count = 0
+    # Makes the error that a collective raises, where it would wait for ranks that never come
+    error: Optional[Callable[[str], BaseException]] = None
+
+    def enter(self, name: str) -> None:
+        if self.error is not None:
+            raise self.error(name)
+        self.count += 1
+
+
 _context = _RankContext()
+_collectives = _Collectives()
 _host = _Host()
-
-
-def _refusing_collectives(reason: str) -> AbstractContextManager:
-    def refuse(name: str) -> None:
-        raise RuntimeError(f"A collective, {name}, would hang here. {reason}")
-
-    return _overriding(_context, on_collective=refuse)

@@ -19,7 +19,7 @@ def _replicated_weights(owners: _Owners) -> dict[Any, str]:
         groups = getattr(owner, "param_groups", ())
         held = enumerate(weight for group in groups for weight in group["params"])
         for key, weight in owner.named_parameters() if isinstance(owner, Module) else held:
-            if weight not in names and not hasattr(weight, "_is_sharded"):
+            if weight not in names and not hasattr(weight, "_is_sharded") and not hasattr(weight, "_ddp_ignored"):
                 names[weight] = f"parameter {key!r} of {label}"
     return names
 
@@ -48,6 +48,6 @@ def _warn_of_drift(names: dict[Any, str], ranks: Tensor) -> bool:
         rank_zero_warn(
             f"The replicas have drifted apart: the {list(names.values())[index]} differs between ranks 0 and {rank},"
             " and checkpoints hold only rank 0's. Look for code that changes weights or learning rates by what one rank"
-            " has seen, such as its batch, its random numbers or a metric that is logged without `sync_dist=True`."
+            " has seen, such as its batch, its own loss or its random numbers."
         )
     return bool(differences)

@@ -36,9 +36,7 @@ class _BatchGatherer(_PredictionGatherer):
 
     def finish(self) -> Optional[list[Any]]:
         self._finish_loaders(self._loop.num_dataloaders)
-        predictions = super().finish()
-        self._repeated.finish()
-        return predictions
+        return super().finish()
 
     def _gather_loader(self, index: int) -> list[Any]:
         shares, own = super()._gather_loader(index), self._repeated.fingerprints.get(index)

@@ -1,3 +1,4 @@
+from contextlib import AbstractContextManager
 from typing import Any, Optional
 
 import torch
@@ -33,3 +34,8 @@ class _OnTorchTPU(Strategy):
 
 class SingleDeviceTorchTPUStrategy(_OnTorchTPU, SingleDeviceStrategy):
     """Strategy for one TPU chip through TorchTPU."""
+
+    def _own_world(self) -> AbstractContextManager:
+        from lightning.fabric.utilities.patches.group_of_one import _without_other_ranks
+
+        return _without_other_ranks()

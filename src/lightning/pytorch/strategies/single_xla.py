@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Optional, Union
 
 import torch
@@ -8,6 +10,7 @@ import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
 from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.types import _DEVICE
+from lightning.fabric.utilities.xla.alone import _alone
 from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
 from lightning.fabric.utilities.xla.checkpointed_layers import (
     _checkpoint_layers,
@@ -43,6 +46,14 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
         self._checkpointed_layers = _layer_classes(activation_checkpointing_policy)
         super().__init__(_name_device(device, upstream._XLA_AVAILABLE), accelerator, checkpoint_io, precision_plugin)
         self.debug = debug
+
+    @contextmanager
+    def _own_world(self) -> Iterator[None]:
+        # Some builds of torch have no `torch.distributed`
+        from lightning.fabric.utilities.patches.group_of_one import _without_other_ranks
+
+        with _alone(), _without_other_ranks():
+            yield
 
     @override
     def setup_environment(self) -> None:

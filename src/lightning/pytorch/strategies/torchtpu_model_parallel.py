@@ -4,9 +4,11 @@ from typing import Any
 
 from typing_extensions import override
 
+from lightning.fabric.utilities.torchtpu.ranks import _join_world
 from lightning.fabric.utilities.torchtpu.sharding import _move_before_sharding
 from lightning.pytorch.strategies.model_parallel import ModelParallelStrategy
 from lightning.pytorch.strategies.torchtpu_ddp import _TorchTPURanks
+from lightning.pytorch.utilities.sharing import _share_for_stage
 
 
 class TorchTPUModelParallelStrategy(_TorchTPURanks, ModelParallelStrategy):
@@ -25,3 +27,18 @@ class TorchTPUModelParallelStrategy(_TorchTPURanks, ModelParallelStrategy):
         assert self.lightning_module is not None
         self.lightning_module.zero_grad()  # or PyTorch makes no state for a new optimizer, and so loads none
         return super().load_checkpoint(*args, **kwargs)
+
+
+class TorchTPUShardedStrategy(TorchTPUModelParallelStrategy):
+    """Also gives the batches, logged values and predictions of one device."""
+
+    _shards_model = True
+
+    @override
+    def setup_environment(self) -> None:
+        super().setup_environment()
+        _join_world(self, self.device_mesh["tensor_parallel"].size())
+
+    @override
+    def process_dataloader(self, dataloader: object) -> object:
+        return _share_for_stage(dataloader, self.lightning_module)

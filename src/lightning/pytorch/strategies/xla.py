@@ -1,6 +1,7 @@
 import builtins
 from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, Optional, Union
 
 import torch
@@ -11,36 +12,29 @@ from typing_extensions import override
 import lightning.pytorch as pl
 from lightning.fabric.plugins import XLACheckpointIO
 from lightning.fabric.strategies.launchers.supervised.current import _current
-from lightning.fabric.strategies.launchers.supervised.equal_batches import _warn_of_equal_batches
 from lightning.fabric.strategies.launchers.supervised.portable import _Portable
 from lightning.fabric.strategies.launchers.supervised.rerun import _is_script_rank
+from lightning.fabric.utilities.gradients import _accumulating_gradients, _backward, _when_backward_ends
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.parameters import _keep_parameters
+from lightning.fabric.utilities.patches.batch_norms import _choose_layers, _release_layers_of
 from lightning.fabric.utilities.pending_writes import _finish_writes
-from lightning.fabric.utilities.rank_context import _refusing_collectives
 from lightning.fabric.utilities.replicas import _Owners, _owners_of
-from lightning.fabric.utilities.streams import _checked, _fingerprint, _is_sharded
+from lightning.fabric.utilities.streams import _checked
 from lightning.fabric.utilities.types import _PATH, ReduceOp
 from lightning.fabric.utilities.xla.batch_loader import _batch_loader
 from lightning.fabric.utilities.xla.batches import _move_batch
 from lightning.fabric.utilities.xla.buffers import _broadcast_buffers
 from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
-from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce, _lazy_collectives
+from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce, _gather_in_step, _lazy_collectives
 from lightning.fabric.utilities.xla.distributed.reads import _stop_watching_reads
-from lightning.fabric.utilities.xla.gradients import (
-    _accumulating_gradients,
-    _average_gradients,
-    _backward,
-    _when_backward_ends,
-)
+from lightning.fabric.utilities.xla.gradients import _average_gradients
 from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
 from lightning.fabric.utilities.xla.module import _clear_for_broadcast
 from lightning.fabric.utilities.xla.objects import _gather_objects, _named_barrier
-from lightning.fabric.utilities.xla.patches.batchnorm import _choose_layers
-from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.xla.patches.metrics import _metrics
 from lightning.fabric.utilities.xla.pod import _differs_between_hosts, _is_pod, _result_of_rank_zero
-from lightning.fabric.utilities.xla.ranks import _broadcast
+from lightning.fabric.utilities.xla.ranks import _broadcast, _ranks_for
 from lightning.fabric.utilities.xla.replicas import _replicas_differ, _sparing_shards
 from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
 from lightning.fabric.utilities.xla.two_ranks.siblings import _own_optimizers
@@ -51,6 +45,8 @@ from lightning.pytorch.strategies import xla as upstream
 from lightning.pytorch.strategies.launchers.supervised.launcher import _has_state_to_save
 from lightning.pytorch.strategies.strategy import TBroadcast
 from lightning.pytorch.utilities.model_helpers import is_overridden
+from lightning.pytorch.utilities.plain_backward import _PlainBackward
+from lightning.pytorch.utilities.sharing import _share_for_stage
 from lightning.pytorch.utilities.xla.profilers import _profile_first_rank
 from lightning.pytorch.utilities.xla.steps import _has_data_hook, _is_in_training_batch, _loader_options
 from lightning_tpu.graft import Amend, original
@@ -62,11 +58,12 @@ if TYPE_CHECKING:
 class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     """
     Args:
-        pad_eval: Whether to repeat some validation and test rows, so that all ranks get equally many. With ``False``
-            each row counts once, and ranks may run different numbers of steps, so a step can't hold a collective.
+        pad_eval: By default, validation and testing give the results of one device. With ``True`` they run as with DDP:
+            some rows are repeated so that all ranks get equally many, and only logged values and torchmetrics are
+            merged. With ``False``, a collective is an error in a step that only some ranks would run.
         sharded_streams: Whether an iterable, which no sampler can share, gives each rank its own part already. With
             ``False`` every rank must read the same batches in the same order, and they are dealt out. With ``None``
-            the ranks' batches are compared. A dataset's attribute ``sharded_stream`` overrides this.
+            its first pass shows which is so. A dataset's attribute ``sharded_stream`` overrides this.
 
     """
 
@@ -75,11 +72,6 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     _gathers_predictions = True
     _broadcasts_sigterm = False  # it would wait for the device on every step
     _tunes_on_mean_loss = True
-    _pad_eval = True
-    _sharded_streams: Optional[bool] = None
-    # The fingerprints from the training loaders that may be the same on every rank, if there are such loaders
-    _first_batches: Optional[list[Optional[bytes]]] = None
-    _has_compared_batches = False
     _has_drifted = False
 
     def __init__(
@@ -90,15 +82,16 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         precision_plugin: Optional[XLAPrecision] = None,
         debug: bool = False,
         sync_module_states: bool = True,
-        pad_eval: bool = True,
+        pad_eval: Optional[bool] = None,
         sharded_streams: Optional[bool] = None,
         **_: Any,
     ) -> None:
         original(XLAStrategy.__init__)(
             self, accelerator, parallel_devices, checkpoint_io, precision_plugin, debug, sync_module_states
         )
-        self._pad_eval = _checked("pad_eval", pad_eval, may_be_none=False)
+        self._pad_eval = _checked("pad_eval", pad_eval)
         self._sharded_streams = _checked("sharded_streams", sharded_streams)
+        self._plain_backward = _PlainBackward()
 
     # The start and the end of a stage
 
@@ -114,6 +107,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
 
         original(XLAStrategy.setup_environment)(self)
         _join_default_group(lambda: _is_in_training_batch(self.lightning_module))
+        self._ranks = _ranks_for(self)
 
     @override
     def setup_distributed(self) -> None:
@@ -126,14 +120,14 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     def setup(self, trainer: "pl.Trainer") -> None:
         with _sparing_shards(self, trainer.lightning_module):
             original(XLAStrategy.setup)(self, trainer)
+        self._plain_backward.watch(trainer, lambda: _average_gradients(self._weight_owners(), after_backward=True))
 
     @override
     def model_to_device(self) -> None:
         with _keep_parameters(self.model):
             original(XLAStrategy.model_to_device)(self)
         if self._layer_sync is not None and self.model is not None:
-            _PATCHES.apply(_When.SYNC_BATCHNORM)
-            _choose_layers(self.model)
+            _choose_layers(self.model, _gather_in_step)
 
     @override
     def _setup_model(self, model: Module) -> Module:  # type: ignore
@@ -155,6 +149,8 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     def teardown(self) -> None:
         # A worker keeps its rank for the hooks that follow, such as `on_fit_end`, and a script for its next stage
         keeps_rank = (self._launched and _current.progress is not None) or _is_script_rank()
+        self._plain_backward.release()
+        _release_layers_of(self.lightning_module)
         with _keep_parameters(self.lightning_module):
             original(XLAStrategy.teardown)(self)
         self._launched = keeps_rank
@@ -163,18 +159,8 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
 
     @override
     def process_dataloader(self, dataloader: object) -> "MpDeviceLoader":
-        from lightning.pytorch.loops.stream_shares import _deal_stream  # the loops import the strategies
-
-        loader = _batch_loader(dataloader, self.root_device, **_loader_options(self.lightning_module))
-        if (trainer := getattr(self.lightning_module, "_trainer", None)) is None:
-            return loader
-        is_sharded = _is_sharded(loader._loader, self._sharded_streams)
-        if is_sharded is False:
-            loader._loader = _deal_stream(loader._loader, trainer)
-        elif is_sharded is None and trainer.training and not self._has_compared_batches:
-            seen = vars(self).setdefault("_first_batches", [])
-            loader._on_first_batch = lambda batch: seen.append(_fingerprint(batch))
-        return loader
+        share = partial(_share_for_stage, module=self.lightning_module)
+        return _batch_loader(dataloader, self.root_device, share=share, **_loader_options(self.lightning_module))
 
     @override
     def batch_to_device(self, batch: Any, device: Optional[torch.device] = None, dataloader_idx: int = 0) -> Any:
@@ -185,13 +171,6 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
             return super().batch_to_device(batch, device, dataloader_idx)
         return module._call_batch_hook("on_after_batch_transfer", _move_batch(batch, device), dataloader_idx)
 
-    @override
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        super().on_train_batch_start(batch, batch_idx)
-        if self._first_batches is not None and not self._has_compared_batches:
-            self._has_compared_batches = True
-            _warn_of_equal_batches(self._first_batches, _gather_objects)
-
     # Gradients and replicas. The precision plugin averages after a backward.
 
     @override
@@ -201,18 +180,33 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
             yield
 
     @override
-    def pre_backward(self, closure_loss: Tensor) -> None:
-        def average() -> None:
-            _average_gradients(self._weight_owners())
-            self._graph_control.flush()  # so that one rank can read a gradient alone
+    def backward(self, *args: Any, **kwargs: Any) -> Tensor:
+        with _overriding(self._plain_backward, is_paused=True):
+            return super().backward(*args, **kwargs)
 
-        # The module's own `backward` may go on to use the gradients
-        is_custom = is_overridden("backward", self.lightning_module)
-        if is_custom and closure_loss.requires_grad and not _backward.accumulates:
-            closure_loss.register_hook(lambda _: _when_backward_ends(average))
+    @override
+    def pre_backward(self, closure_loss: Tensor) -> None:
+        if self._has_own_backward() and closure_loss.requires_grad:
+            closure_loss.register_hook(lambda _: _when_backward_ends(self._average_for_own_backward))
+
+    def _has_own_backward(self) -> bool:
+        """It may go on to use the gradients."""
+        return is_overridden("backward", self.lightning_module) and not _backward.accumulates
+
+    def _average_for_own_backward(self) -> None:
+        _average_gradients(self._weight_owners())
+        self._graph_control.flush()  # so that one rank can read a gradient alone
+
+    def _skip_backward(self) -> None:
+        if self._has_own_backward():
+            self._average_for_own_backward()
+        self.precision_plugin._average_after_backward(self.lightning_module)
 
     @override
     def optimizer_step(self, *args: Any, **kwargs: Any) -> Any:
+        module: Any = self.lightning_module
+        if module is not None and not module.automatic_optimization and module._current_fx_name == "training_step":
+            module.trainer._logger_connector._share_within_step("before an update")  # which ends the graph
         loss = super().optimizer_step(*args, **kwargs)
         _stop_watching_reads()
         return loss
@@ -264,9 +258,6 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     def _gather_objects(self, obj: Any, name: str, to_all: bool = True) -> Optional[list[Any]]:
         return _gather_objects(_Portable(obj), name, receive=to_all or self.is_global_zero)
 
-    def _without_collectives(self, reason: str) -> AbstractContextManager:
-        return _refusing_collectives(reason)
-
     @contextmanager
     def _as_one_device(self) -> Iterator[None]:
         from lightning.fabric.utilities.xla.patches.default_group import _in_a_world_of_one
@@ -276,6 +267,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
             _in_a_world_of_one(),
             _overriding(_metrics, cover_all_ranks=False),
             _overriding(_current, progress=None),
+            _overriding(self, _ranks=None),
         ):
             yield
 

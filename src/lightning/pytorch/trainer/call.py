@@ -1,10 +1,17 @@
+from collections.abc import Callable
 from typing import Any, Optional
 
 import lightning.pytorch as pl
+from lightning.fabric.utilities.ranks import _ranks_of
 from lightning.pytorch.trainer import call as upstream
 from lightning.pytorch.trainer.states import TrainerStatus
 from lightning.pytorch.trainer.step_marks import _mark_steps
 from lightning_tpu.graft import original
+
+
+def _call_and_handle_interrupt(trainer: "pl.Trainer", trainer_fn: Callable, *args: Any, **kwargs: Any) -> Any:
+    with trainer.strategy._own_world():
+        return original(upstream._call_and_handle_interrupt)(trainer, trainer_fn, *args, **kwargs)
 
 
 def _interrupt(trainer: "pl.Trainer", exception: BaseException) -> None:
@@ -23,6 +30,8 @@ def _call_callback_hooks(
     **kwargs: Any,
 ) -> None:
     _mark_steps(trainer.strategy._step_watch, hook_name, args)
+    if _ranks_of(trainer.strategy) is not None:
+        trainer._logger_connector._before_callbacks(hook_name, monitoring_callbacks)
     original(upstream._call_callback_hooks)(
         trainer, hook_name, *args, monitoring_callbacks=monitoring_callbacks, **kwargs
     )

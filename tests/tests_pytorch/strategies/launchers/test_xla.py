@@ -172,7 +172,7 @@ def test_layers_made_in_setup_come_back(with_dataset, tmp_path):
 
 class LogRank(Regression):
     def validation_step(self, batch, batch_idx):
-        self.log("rank", float(self.global_rank))
+        self.log("rank", float(self.global_rank), rank_zero_only=True)
 
     def teardown(self, stage):
         note(self.trainer.default_root_dir, "rank", self.global_rank)

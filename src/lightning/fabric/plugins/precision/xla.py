@@ -7,17 +7,21 @@ from torch.nn import Module
 from typing_extensions import override
 
 from lightning.fabric.plugins.precision import xla as upstream
+from lightning.fabric.plugins.precision.amp import MixedPrecision
+from lightning.fabric.plugins.precision.half import HalfPrecision
+from lightning.fabric.utilities.gradients import _steers_by_loss
 from lightning.fabric.utilities.types import Optimizable
 from lightning.fabric.utilities.xla.dtype import (
     _convert_floats,
     _convert_module,
     _creation_context,
     _forward_context,
+    _plain_precision,
     _resolve_precision,
 )
 from lightning.fabric.utilities.xla.gradient_copies import _drop_gradient_bases
 from lightning.fabric.utilities.xla.gradients import _average_gradients
-from lightning.fabric.utilities.xla.optimizers import _steers_by_loss, _unfused, _with_mean_loss
+from lightning.fabric.utilities.xla.optimizers import _unfused, _with_mean_loss
 from lightning_tpu.graft import Amend, removed
 
 _PRECISION_INPUT = Literal["32-true", "16-true", "bf16-true", "16-mixed", "bf16-mixed"]
@@ -29,6 +33,11 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
         precision: Full precision (32-true), half precision (16-true, bf16-true) or mixed precision (bf16-mixed).
             16-mixed runs as bf16-mixed.
     """
+
+    def __new__(cls, precision: _PRECISION_INPUT = "32-true", *_: Any, **__: Any) -> Any:
+        if cls is XLAPrecision and hasattr(torch, "tpu"):  # a script that was written for torch_xla
+            return _plain_precision(precision, upstream.Precision, HalfPrecision, MixedPrecision)
+        return super().__new__(cls)
 
     def __init__(self, precision: _PRECISION_INPUT) -> None:
         if not upstream._XLA_AVAILABLE:

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightning.fabric.accelerators import xla
+from lightning.fabric.utilities.patches import index as shared
 from lightning.fabric.utilities.rank_zero import rank_zero_info, rank_zero_warn
 from lightning.fabric.utilities.torchtpu.joining import _host_count
 from lightning.fabric.utilities.torchtpu.patches.index import _PATCHES, _When
+from lightning.fabric.utilities.torchtpu.patches.layers import _gather_in_step, _is_one_of_several
 from lightning.fabric.utilities.torchtpu.runtime import _TORCHTPU_AVAILABLE
 from lightning.fabric.utilities.torchtpu.slowness import _TORCHTPU_STEP_WATCH
 
@@ -60,6 +62,7 @@ def _move_to_torchtpu(connector: Any, versions: Mapping[type, type]) -> None:
         _specialize(connector.strategy, general, special)
     connector.strategy._step_watch = _TORCHTPU_STEP_WATCH
     _PATCHES.apply(_When.STRATEGY)
+    shared._PATCHES.apply(shared._When.COLLECTIVES, _gather_in_step, _is_one_of_several)
 
 
 def _specialize(strategy: Any, general: type, special: type) -> None:

@@ -1,90 +1,94 @@
-"""Keeps the ranks' copies of a module the same where DDP does not, and notices when they differ.
+"""Keeps the ranks' copies of a module the same, and notices when they differ.
 
-DDP averages the parameters that were trainable when it wrapped their module, and only after its own forward. That
-leaves out a layer that is unfrozen, added later or called directly, and a parameter that only an optimizer holds.
+No ``DistributedDataParallel`` wraps the module. It would average only the first backward after its own forward, and
+only the parameters that were trainable at the start, and it waits for a rank that has skipped a step or a layer.
 
 """
 
-import functools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.parallel import DistributedDataParallel
 
+from lightning.fabric.utilities.buffers import _buffers_to_send
+from lightning.fabric.utilities.gradients import (
+    _agree_on_gradients,
+    _different_weights_error,
+    _has_changed,
+    _note_averaged,
+)
+from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.replicas import _checksums, _Owners, _replicated_weights, _warn_of_drift
 from lightning.fabric.utilities.torchtpu.collectives import _all_reduce
 from lightning.fabric.utilities.torchtpu.gathering import _gather_objects
 from lightning.fabric.utilities.torchtpu.joining import _host_group
 
-
-def _left_to_ddp(wrapper: DistributedDataParallel) -> frozenset[Tensor]:
-    """The weights that a new wrapper averages, or has been told to leave alone."""
-    named = wrapper.module.named_parameters()
-    return frozenset(weight for name, weight in named if weight.requires_grad or name in wrapper.parameters_to_ignore)
+_PACK = 2**23  # elements that share a collective, which bounds the memory of their copy
 
 
-def _others(owners: _Owners, done: Collection[Tensor]) -> dict[Tensor, str]:
-    """The trainable weights that are not among ``done``, with their names."""
-    names = _replicated_weights(owners)
-    return {weight: name for weight, name in names.items() if weight.requires_grad and weight not in done}
+def _average_gradients(owners: _Owners) -> None:
+    """A gradient that only some ranks have counts as zero on the others. Averaging twice gives the same."""
+    if _host_group() is None or not (names := _replicated_weights(owners)):
+        return
+    changed = [weight for weight in names if _has_changed(weight)]
+    if (weights := _agree_on_gradients(names, changed, _gather_objects)) is None:
+        own = {name: _has_changed(weight) for weight, name in names.items()}
+        ranks = _gather_objects(own, "average of gradients") or []
+        if any(its.keys() != own.keys() for its in ranks):
+            raise _different_weights_error(list(map(list, ranks)))
+        weights = [weight for weight, name in names.items() if any(its[name] for its in ranks)]
+    for weight in weights:
+        weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+    _in_packs([weight.grad for weight in weights], lambda whole: _all_reduce(whole, None, "mean"))
+    _note_averaged(weights)
+
+
+def _with_mean_loss(closure: Callable[[], Any]) -> Any:
+    loss = closure()
+    return loss if loss is None else _all_reduce(torch.as_tensor(loss).detach().clone(), None, "mean")
+
+
+def _broadcast_buffers(module: Module, statistics: bool = True) -> None:
+    if _host_group() is not None:
+        _copy_from_rank_zero(_buffers_to_send(module, "tpu", statistics, lambda buffers: [True] * len(buffers)))
+
+
+def _broadcast_module(module: Module) -> None:
+    """At the start. The parameters that each rank keeps for itself are marked as DDP marks them."""
+    for name, weight in module.named_parameters():
+        if name in getattr(module, "_ddp_params_and_buffers_to_ignore", ()):
+            weight._ddp_ignored = True
+    if _host_group() is not None:
+        _copy_from_rank_zero(weight for weight in _replicated_weights({"": module}) if weight.device.type == "tpu")
+        _broadcast_buffers(module)
+
+
+def _copy_from_rank_zero(tensors: Iterable[Tensor]) -> None:
+    def broadcast(whole: Tensor) -> Tensor:
+        _context.on_collective("broadcast of weights")
+        dist.broadcast(whole, 0)
+        return whole
+
+    # Through `data`, since a graph that is kept for another backward may have saved them
+    _in_packs([tensor.data for tensor in tensors], broadcast)
 
 
 @torch.no_grad()
-def _average_gradients(names: dict[Tensor, str]) -> None:
-    """A gradient that only some ranks have counts as zero on the others. Averaging twice gives the same."""
-    if not names:
-        return
-    own = {name: weight.grad is not None for weight, name in names.items()}
-    ranks = _gather_objects(own, "average of gradients") or []
-    if odd := next((name for its in ranks for name in its.keys() ^ ranks[0].keys()), None):
-        raise RuntimeError(f"The {odd} is trainable on some ranks only. Unfreeze it on all of them at the same step.")
-    packs = defaultdict(list)
-    for weight, name in names.items():
-        if any(its[name] for its in ranks):
-            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            packs[weight.dtype, weight.device].append(weight.grad)
-    for gradients in packs.values():
-        whole = torch.cat([gradient.flatten() for gradient in gradients])
-        means = _all_reduce(whole, None, "mean").split([gradient.numel() for gradient in gradients])
-        for gradient, mean in zip(gradients, means):
-            gradient.copy_(mean.view_as(gradient))
-
-
-class _Leftovers:
-    """For Fabric, where a backward doesn't say which modules and optimizers it is for."""
-
-    def __init__(self) -> None:
-        self._called: dict[Module, frozenset[Tensor]] = {}  # since the last backward, with the weights left to DDP
-        self._averaged: set[Tensor] = set()  # since their optimizer's last step
-
-    def watch(self, wrapper: DistributedDataParallel) -> DistributedDataParallel:
-        wrapper.register_forward_hook(functools.partial(self._on_forward, _left_to_ddp(wrapper)))
-        return wrapper
-
-    def _on_forward(self, weights: frozenset[Tensor], wrapper: Any, *_: Any) -> None:
-        if torch.is_grad_enabled() and wrapper.require_backward_grad_sync:
-            self._called[wrapper.module] = weights
-            self._averaged |= weights
-
-    def after_backward(self) -> None:
-        called, self._called = self._called, {}
-        for module, weights in called.items():
-            self._average(_others({type(module).__name__: module}, weights))
-
-    def before_use(self, optimizer: Any) -> None:
-        self._average(_others({"the optimizer": optimizer}, self._averaged))
-
-    def after_step(self, optimizer: Any) -> None:
-        self._called.clear()
-        self._averaged.difference_update(_replicated_weights({"": optimizer}))
-
-    def _average(self, names: dict[Tensor, str]) -> None:
-        _average_gradients(names)
-        self._averaged.update(names)
+def _in_packs(tensors: list[Tensor], collective: Callable[[Tensor], Tensor]) -> None:
+    """Replaces the tensors' values with what ``collective`` gives for them."""
+    packs: dict[Any, list[Tensor]] = defaultdict(list)
+    total = 0
+    for tensor in tensors:
+        total += tensor.numel()
+        packs[tensor.dtype, tensor.device, total // _PACK].append(tensor)
+    for pack in packs.values():
+        whole = collective(torch.cat([tensor.flatten() for tensor in pack]))
+        for tensor, part in zip(pack, whole.split([tensor.numel() for tensor in pack])):
+            tensor.copy_(part.view_as(tensor))
 
 
 def _replicas_differ(owners: _Owners) -> bool:

@@ -1,21 +1,28 @@
 """The device loader for batches of any type, and for loaders that keep count of what they have yielded."""
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, Optional
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import torch
-from torch.utils.data import IterDataPipe
 
 from lightning.fabric.utilities.apply_func import move_data_to_device
 from lightning.fabric.utilities.rank_context import _context
+from lightning.fabric.utilities.sharing.loader import _SharedLoader
 from lightning.fabric.utilities.types import _Stateful
 from lightning.fabric.utilities.xla.batches import _needs_its_to, _Parcel
 from lightning.fabric.utilities.xla.loader import _device_loader, _device_loader_class
 from lightning.fabric.utilities.xla.open_graph import _continues_graph
 
 
-def _batch_loader(loader: Any, device: torch.device, moves_tensors: bool = True, moves_objects: bool = True) -> Any:
+def _batch_loader(
+    loader: Any,
+    device: torch.device,
+    moves_tensors: bool = True,
+    moves_objects: bool = True,
+    share: Callable[[Any], Any] = lambda loader: loader,
+) -> Any:
     """Wraps ``loader`` in a subclass of ``MpDeviceLoader``.
 
     Args:
@@ -23,13 +30,19 @@ def _batch_loader(loader: Any, device: torch.device, moves_tensors: bool = True,
         device: Where the batches go.
         moves_tensors: Whether to move anything.
         moves_objects: Whether to call ``to`` on the objects that have it, which nothing later will do.
+        share: Gives this rank's part of the loader that is wrapped.
 
     """
     base = _device_loader(loader, device)
-    if type(base) is not _device_loader_class() or base._parallel_loader_kwargs.get("input_sharding"):
+    if type(base) not in (_device_loader_class(), _batch_loader_class()) or base._parallel_loader_kwargs.get(
+        "input_sharding"
+    ):
         return base
-    result = _batch_loader_class()(base._loader, base._device, **base._parallel_loader_kwargs)
-    if base._loader is loader:
+    part = share(base._loader)
+    if type(base) is _batch_loader_class() and part is base._loader:
+        return base
+    result = _batch_loader_class()(part, base._device, **base._parallel_loader_kwargs)
+    if base._loader is loader or type(base) is _batch_loader_class():
         result._moves_tensors, result._moves_objects = moves_tensors, moves_objects
     return result
 
@@ -41,8 +54,6 @@ def _batch_loader_class() -> type:
 
     class _BatchLoader(_device_loader_class()):  # type: ignore[misc]
         _moves_tensors = _moves_objects = True
-        # Is shown the first batch that the loader ever reads, before it is moved
-        _on_first_batch: Optional[Callable[[Any], None]] = None
 
         def __init__(self, loader: Any, device: torch.device, **kwargs: Any) -> None:
             # Fabric's wrapper shows what it finds here
@@ -52,17 +63,24 @@ def _batch_loader_class() -> type:
             super().__init__(loader, device, **kwargs)
 
         def __iter__(self) -> Iterator:
-            # A DataLoader on a pipe starts each pass with a collective, which only the rank's own thread can run
-            is_pipe = isinstance(getattr(self._loader, "dataset", None), IterDataPipe)
-            arrivals = self._on_demand if is_pipe or _keeps_its_place(self._loader) else self._in_background
-            for tensors, parcel in arrivals(self._parcels()):
+            self._wait_for_last_pass()
+            if isinstance(
+                self._loader, _SharedLoader
+            ):  # this reads nothing yet, but may draw a seed as one device does
+                return self._arrive(iter(self._loader))
+            return self._arrive(self._loader)
+
+        def _arrive(self, batches: Iterable) -> Iterator:
+            """A pass can start with a collective, which only the rank's own thread can run."""
+            parcels = self._parcels(batches)
+            parcels = itertools.chain(list(itertools.islice(parcels, 1)), parcels)
+            talks = isinstance(self._loader, _SharedLoader) and self._loader._talks
+            arrivals = self._on_demand if talks or _keeps_its_place(self._loader) else self._in_background
+            for tensors, parcel in arrivals(parcels):
                 yield parcel.open(tensors, self._move)
 
-        def _parcels(self) -> Iterator:
-            for batch in self._loader:
-                if self._on_first_batch is not None:
-                    self._on_first_batch(batch)
-                    self._on_first_batch = None
+        def _parcels(self, batches: Iterable) -> Iterator:
+            for batch in batches:
                 parcel = _Parcel(batch, _needs_its_to if self._moves_tensors else None)
                 yield parcel.tensors, parcel
 
@@ -91,6 +109,7 @@ def _batch_loader_class() -> type:
 
 def _keeps_its_place(loader: Any) -> bool:
     """Whether reading ahead would make some ``state_dict`` count batches that no step has seen."""
+    loader = loader._loader if isinstance(loader, _SharedLoader) else loader
     holders = [loader, getattr(loader, "sampler", None), getattr(loader, "batch_sampler", None)]
     if not getattr(loader, "num_workers", 0):
         holders.append(getattr(loader, "dataset", None))

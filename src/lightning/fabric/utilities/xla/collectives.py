@@ -103,6 +103,11 @@ def _stack_ranks(tensor: Tensor) -> Tensor:
     return xm.all_gather(operand.unsqueeze(0)).to(tensor.dtype)
 
 
+def _gather_in_step(tensor: Tensor) -> Tensor:
+    with _lazy_collectives():
+        return _all_gather(tensor, sync_grads=True)
+
+
 class _AllGather(torch.autograd.Function):
     """Each rank's tensor feeds the loss of every rank, so it gets the sum of their gradients."""
 

@@ -1,6 +1,7 @@
 """Selects and seeds XLA devices, without starting the runtime before a device is used."""
 
 import sys
+import threading
 from typing import Any, Optional, Union
 
 import torch
@@ -9,14 +10,22 @@ _RANK_STRIDE = 0x9E3779B97F4A7C15  # keeps the ranks of one seed apart from thos
 _waiting_seed: Optional[int] = None
 
 
+class _Device(threading.local):
+    # Whether a strategy for one device uses it, as one for each fold does inside `torch_xla.launch`
+    is_alone = False
+
+
+_device = _Device()
+
+
 def _is_runtime_running() -> bool:
     native = getattr(sys.modules.get("torch_xla"), "_XLAC", None)
     return native is not None and native._xla_runtime_is_initialized() is True
 
 
 def _is_replicated() -> bool:
-    """Whether this process runs one or more of several ranks."""
-    if not _is_runtime_running():
+    """Whether the calling thread acts for one of several ranks."""
+    if _device.is_alone or not _is_runtime_running():
         return False
     import torch_xla.runtime as xr
 
@@ -37,7 +46,8 @@ def _seed_xla_devices(seed: int) -> None:
     _waiting_seed = None
     if xr.world_size() > 1:
         # One device would draw other dropout masks and noise for every sample, so the ranks must too
-        torch_xla.manual_seed((seed + xr.global_ordinal() * _RANK_STRIDE) % 2**63, torch_xla.device())
+        rank = 0 if _device.is_alone else xr.global_ordinal()
+        torch_xla.manual_seed((seed + rank * _RANK_STRIDE) % 2**63, torch_xla.device())
     else:
         for device in torch_xla.devices():
             torch_xla.manual_seed(seed, device)
@@ -47,10 +57,20 @@ def _name_device(device: Union[torch.device, str, int, None], is_xla_available: 
     """Leaves the runtime alone, since a process that has started it can't launch on all cores."""
     if not is_xla_available:
         raise ModuleNotFoundError(str(is_xla_available))
-    if isinstance(device, torch.device) and device.index is not None and device.type != "cpu":
+    if isinstance(device, torch.device) and device.index and device.type != "cpu":
         return device
     index = torch.device(device).index if isinstance(device, (torch.device, str)) else device
-    return torch.device("xla", index or 0)
+    return torch.device("xla", index or _launched_index())
+
+
+def _launched_index() -> int:
+    """Inside ``torch_xla.launch`` on TPU v2 and v3, each of a process's threads has been given a device."""
+    if not _is_runtime_running():
+        return 0
+    import torch_xla
+    import torch_xla.runtime as xr
+
+    return torch_xla.device().index if xr.world_size() > 1 else 0
 
 
 def _use_device(device: torch.device) -> None:

@@ -76,3 +76,10 @@ class _DefaultDtype(TorchFunctionMode):
         if result.dtype != torch.get_default_dtype() or any(hasattr(argument, "dtype") for argument in args):
             return result
         return result.detach().to(self._dtype).requires_grad_(result.requires_grad)
+
+
+def _plain_precision(precision: str, full: type, half: type, mixed: type) -> Any:
+    """The plugin of that precision for any other device. The connector gives a mixed one its device."""
+    if precision.endswith("-mixed"):
+        return mixed(precision, "cpu")
+    return full() if _resolve_precision(precision)[0] == "32-true" else half(precision)

@@ -1,42 +1,35 @@
 """Averages gradients over the XLA ranks when DDP would have, and not again unless they change."""
 
 import functools
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch.nn import Module
 
-from lightning.fabric.utilities.overriding import _overriding
+from lightning.fabric.utilities.gradients import _agree_on_gradients, _has_changed, _note_averaged
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 from lightning.fabric.utilities.replicas import _Owners, _replicated_weights
-from lightning.fabric.utilities.xla.replicas import _agree_on_gradients
+from lightning.fabric.utilities.xla.buffers import _broadcast_buffers
+from lightning.fabric.utilities.xla.device import _is_replicated
+from lightning.fabric.utilities.xla.objects import _gather_objects
 
 
-class _Backward(threading.local):
-    # Whether a backward leaves the gradients as they are on this rank
-    accumulates = False
-
-
-_backward = _Backward()
-
-
-def _has_changed(weight: Any) -> bool:
-    return weight.grad is not None and getattr(weight.grad, "_averaged_version", None) != weight.grad._version
+def _finish_backward(owners: _Owners) -> None:
+    for owner in owners.values():
+        if isinstance(owner, Module):
+            _broadcast_buffers(owner)
+    _average_gradients(owners, after_backward=True)
 
 
 def _average_gradients(owners: _Owners, after_backward: bool = False) -> None:
     """Averaging twice gives the same, so a part that is averaged already may be summed with one that is not."""
     import torch_xla.core.xla_model as xm
-    import torch_xla.runtime as xr
 
-    if xr.world_size() == 1 or not (names := _replicated_weights(owners)):
+    if not _is_replicated() or not (names := _replicated_weights(owners)):
         return
     changed = [weight for weight in names if _has_changed(weight)]
-    if (weights := _agree_on_gradients(names, changed)) is not None:
+    if (weights := _agree_on_gradients(names, changed, _gather_objects)) is not None:
         _reduce(weights)
     elif changed or after_backward:
         _reduce_and_count([weight for weight in names if weight.requires_grad or _has_changed(weight)], names)
@@ -53,8 +46,7 @@ def _reduce(weights: list[Any]) -> None:
     if weights:
         # torch_xla takes the gradients from an optimizer's state, and splits them into buckets if it is set to
         xm.reduce_gradients(SimpleNamespace(__getstate__=lambda: {"param_groups": [{"params": weights}]}))
-    for weight in weights:
-        weight.grad._averaged_version = weight.grad._version
+    _note_averaged(weights)
 
 
 def _reduce_and_count(weights: list[Any], names: dict[Any, str]) -> None:
@@ -82,31 +74,3 @@ def _warn_of_read(name: str) -> None:
         f"The {name} got no gradient. Each such step waits for the device, to learn whether another rank has one. If"
         " none does, freeze it with `requires_grad_(False)` or `toggle_optimizer` to save that time."
     )
-
-
-def _accumulating_gradients(enabled: bool = True) -> AbstractContextManager:
-    return _overriding(_backward, accumulates=enabled)
-
-
-def _when_backward_ends(callback: Callable[[], None]) -> None:
-    """Call this during a backward. One that is nested in another, as in reentrant checkpointing, doesn't count."""
-
-    def on_end() -> None:
-        if (outer := torch._C._current_autograd_node()) is None:
-            callback()
-            return
-        for node, _ in outer.next_functions:
-            if node is not None:
-                node.register_prehook(lambda _: _when_backward_ends(callback))
-
-    torch.autograd.Variable._execution_engine.queue_callback(on_end)
-
-
-@contextmanager
-def _on_averaged_gradients(optimizer: Any) -> Iterator[None]:
-    """For a change that is the same on all ranks, such as clipping."""
-    _average_gradients({"the optimizer": optimizer})
-    yield
-    for weight in _replicated_weights({"": optimizer}):
-        if weight.grad is not None:
-            weight.grad._averaged_version = weight.grad._version

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+import torch
 from torch import Tensor
 from typing_extensions import override
 
@@ -38,6 +39,13 @@ class _XLAGraphControl(_GraphControl):
         return torch_xla._XLAC._xla_get_cpu_tensors([
             tensor.detach() if tensor.requires_grad else tensor for tensor in tensors
         ])
+
+    @override
+    def send(self, tensors: list[Tensor], device: torch.device) -> list[Tensor]:
+        """Unlike ``to``, this never turns a 0 or a 1 into a constant, which would have to be compiled."""
+        import torch_xla.core.xla_model as xm
+
+        return xm.send_cpu_data_to_device(tensors, device) if tensors else []
 
     @override
     def reduce_together(self, tensors: list[Tensor], reduce: Callable[[Tensor], Tensor]) -> list[Tensor]:

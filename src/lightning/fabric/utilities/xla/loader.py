@@ -38,9 +38,12 @@ def _device_loader_class() -> type:
         def _arrivals(self, pipeline: ParallelLoader) -> Iterator:
             return pipeline.per_device_loader(self._device)
 
-        def _in_background(self, batches: Iterable) -> Iterator:
-            if self._closing is not None:  # the last pass may still be reading, and the loader may have only one cursor
+        def _wait_for_last_pass(self) -> None:
+            if self._closing is not None:  # it may still be reading, and the loader may have only one cursor
                 self._closing.join()
+
+        def _in_background(self, batches: Iterable) -> Iterator:
+            self._wait_for_last_pass()
             source = _Source(batches)
             pipeline = ParallelLoader(source, [self._device], **self._parallel_loader_kwargs)
             try:

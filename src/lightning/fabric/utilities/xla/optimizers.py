@@ -1,7 +1,6 @@
 """Runs optimizers that are written for a GPU on XLA."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 
 from lightning.fabric.utilities.rank_zero import rank_zero_info
+from lightning.fabric.utilities.xla.device import _is_replicated
 
 
 @contextmanager
@@ -34,13 +34,6 @@ def _note_unfused(name: str) -> None:
     rank_zero_info(f"`{name}(fused=True)` runs as `fused=False` on XLA, whose compiler fuses the update by itself.")
 
 
-@functools.cache
-def _steers_by_loss(optimizer_class: Any) -> bool:
-    """Whether it can't step without a closure, as LBFGS can't. It then decides by the loss what to do next."""
-    closure = inspect.signature(optimizer_class.step).parameters.get("closure")
-    return closure is not None and closure.default is closure.empty
-
-
 def _with_mean_loss(closure: Callable[[], Any]) -> Any:
     """Starts the graph too, so that the optimizer's many reads don't each run the closure's graph again."""
     import torch_xla
@@ -48,7 +41,7 @@ def _with_mean_loss(closure: Callable[[], Any]) -> Any:
     import torch_xla.runtime as xr
 
     loss = closure()
-    if loss is not None and xr.world_size() > 1:
+    if loss is not None and _is_replicated():
         own = torch.as_tensor(loss).detach().to(torch_xla.device())
         loss = xm.all_reduce("sum", own.float()) / xr.world_size()
     torch_xla.sync()

@@ -1,59 +1,19 @@
 """Keeps the ranks' copies of a module the same, and notices when they are not."""
 
-import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Optional
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
+from lightning.fabric.utilities.gradients import _different_weights_error
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.rank_context import _host
 from lightning.fabric.utilities.replicas import _checksums, _Owners, _replicated_weights, _warn_of_drift
 from lightning.fabric.utilities.xla.collectives import _all_gather
 from lightning.fabric.utilities.xla.objects import _gather_objects
-
-
-class _Agreed(threading.local):
-    # The names of the weights that all ranks had when they last compared them
-    layout: tuple[str, ...] = ()
-
-
-_agreed = _Agreed()
-
-
-def _agree_on_gradients(names: dict[Any, str], changed: list[Any]) -> Optional[list[Any]]:
-    """The weights whose gradient has changed on any rank, or ``None`` if only the devices can find that out."""
-    own, layout, agreed = set(changed), tuple(names.values()), _agreed.layout
-    # With all gradients of the weights that the ranks last agreed on, the others' answers can't add any
-    listens = len(own) < len(names) or layout != agreed
-    # The ranks of a host are forks of one process, so they hash strings alike
-    message = (hash(layout), bytes(weight in own for weight in names), listens)
-    if (ranks := _host.exchange(message, "average of gradients", listens)) is None:
-        return None
-    if not listens:
-        return changed
-    layouts, masks, listeners = zip(*ranks)
-    if len(set(layouts)) > 1:
-        known = None if all(listeners) else [layout if its == hash(layout) else agreed for its in layouts]
-        raise _different_weights_error(layout, known)
-    _agreed.layout = layout
-    return [weight for weight, flags in zip(names, zip(*masks)) if any(flags)]
-
-
-def _different_weights_error(own: Sequence[str], ranks: Optional[list[Any]] = None) -> RuntimeError:
-    """Without the names of all ``ranks``, this is a collective."""
-    ranks = ranks or _gather_objects(own, "comparison of parameters") or []
-    common = set(own).intersection(*ranks)
-    odd = next((name for names in ranks for name in names if name not in common), own[0])
-    holders = [rank for rank, names in enumerate(ranks) if odd in names]
-    return RuntimeError(
-        f"The ranks are about to average different gradients: ranks {holders} have the {odd} where others don't. Every"
-        " rank must have the same parameters, and make the same calls to `backward` and `step`. In Fabric, set up"
-        " layers that only some ranks use as parts of one module."
-    )
 
 
 def _replicas_differ(owners: _Owners) -> bool:
@@ -65,7 +25,7 @@ def _replicas_differ(owners: _Owners) -> bool:
         return False
     # Ranks that have run out of batches early get an error here, where the devices would hang
     if len(set(_host.exchange(hash(tuple(names.values())), "comparison of replicas") or ())) > 1:
-        raise _different_weights_error(list(names.values()))
+        raise _different_weights_error(_gather_objects(list(names.values()), "comparison of parameters") or [])
     torch_xla.sync()  # or the graph below would depend on what is pending, and compile again
     return _warn_of_drift(names, _all_gather(_checksums(names), sync_grads=False).cpu())
 

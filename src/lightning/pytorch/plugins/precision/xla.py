@@ -2,6 +2,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Callable, Union
 
+import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
@@ -9,6 +10,7 @@ from typing_extensions import override
 
 import lightning.pytorch as pl
 from lightning.fabric.plugins.precision.xla import _PRECISION_INPUT
+from lightning.fabric.utilities.gradients import _backward, _has_changed, _on_averaged_gradients, _steers_by_loss
 from lightning.fabric.utilities.types import Optimizable, Steppable
 from lightning.fabric.utilities.xla.dtype import (
     _convert_floats,
@@ -16,16 +18,19 @@ from lightning.fabric.utilities.xla.dtype import (
     _creation_context,
     _forward_context,
     _is_true_half,
+    _plain_precision,
     _resolve_precision,
 )
 from lightning.fabric.utilities.xla.gradient_copies import _drop_gradient_bases
-from lightning.fabric.utilities.xla.gradients import _average_gradients, _backward, _has_changed, _on_averaged_gradients
-from lightning.fabric.utilities.xla.optimizers import _steers_by_loss, _unfused, _with_mean_loss
+from lightning.fabric.utilities.xla.gradients import _average_gradients
+from lightning.fabric.utilities.xla.optimizers import _unfused, _with_mean_loss
 from lightning.fabric.utilities.xla.replicas import _refuse_norm_of_shards
 from lightning.pytorch.plugins.precision import xla as upstream
+from lightning.pytorch.plugins.precision.amp import MixedPrecision
+from lightning.pytorch.plugins.precision.half import HalfPrecision
 from lightning.pytorch.utilities import GradClipAlgorithmType
 from lightning.pytorch.utilities.model_helpers import is_overridden
-from lightning_tpu.graft import Amend, original, removed
+from lightning_tpu.graft import Amend, removed
 
 
 class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
@@ -37,6 +42,11 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
 
     # Whether a backward has averaged the gradients, and no hook has seen them since
     _has_just_averaged = False
+
+    def __new__(cls, precision: _PRECISION_INPUT = "32-true", *_: Any, **__: Any) -> Any:
+        if cls is XLAPrecision and hasattr(torch, "tpu"):  # a script that was written for torch_xla
+            return _plain_precision(precision, upstream.Precision, HalfPrecision, MixedPrecision)
+        return super().__new__(cls)
 
     def __init__(self, precision: _PRECISION_INPUT = "32-true") -> None:
         if not upstream._XLA_AVAILABLE:
@@ -65,10 +75,14 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
 
     @override
     def post_backward(self, tensor: Tensor, module: "pl.LightningModule") -> Tensor:  # type: ignore[override]
+        _drop_gradient_bases(module.trainer.optimizers)
+        self._average_after_backward(module)
+        return super().post_backward(tensor, module)
+
+    def _average_after_backward(self, module: "pl.LightningModule") -> None:
         import torch_xla.core.xla_model as xm
 
         trainer = module.trainer
-        _drop_gradient_bases(trainer.optimizers)
         if trainer.world_size > 1 and not _backward.accumulates:
             trainer.strategy._sync_buffers(statistics=False)
             _average_gradients(trainer.strategy._weight_owners(), after_backward=True)  # type: ignore[attr-defined]
@@ -76,7 +90,6 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
             self._has_just_averaged = not any(is_overridden("on_after_backward", *hook) for hook in hooks)
             if not self._has_just_averaged:
                 xm.mark_step()  # so that one rank can read a gradient alone
-        return super().post_backward(tensor, module)
 
     @override
     def clip_gradients(
@@ -86,7 +99,7 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
         gradient_clip_algorithm: GradClipAlgorithmType = GradClipAlgorithmType.NORM,
     ) -> None:
         if clip_val > 0:
-            with _on_averaged_gradients(optimizer):
+            with _on_averaged_gradients(optimizer, _average_gradients):
                 super().clip_gradients(optimizer, clip_val, gradient_clip_algorithm)
 
     @override
@@ -98,8 +111,14 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
     def optimizer_step(  # type: ignore[override]
         self, optimizer: Optimizable, model: "pl.LightningModule", closure: Callable[[], Any], **kwargs: Any
     ) -> Any:
+        import torch_xla.core.xla_model as xm
+
         with _unfused(optimizer):
-            return original(XLAPrecision.optimizer_step)(self, optimizer, model, closure, **kwargs)
+            loss = super().optimizer_step(
+                optimizer, model, partial(self._xla_wrap_closure, optimizer, closure), **kwargs
+            )
+        xm.mark_step()
+        return loss
 
     @override
     def _wrap_closure(self, model: "pl.LightningModule", optimizer: Steppable, closure: Callable[[], Any]) -> Any:

@@ -17,7 +17,7 @@ from lightning.pytorch.strategies import (
 )
 from lightning.pytorch.strategies.single_torchtpu import SingleDeviceTorchTPUStrategy, _OnTorchTPU
 from lightning.pytorch.strategies.torchtpu import TorchTPUStrategy
-from lightning.pytorch.strategies.torchtpu_model_parallel import TorchTPUModelParallelStrategy
+from lightning.pytorch.strategies.torchtpu_model_parallel import TorchTPUShardedStrategy
 from lightning.pytorch.trainer.connectors import accelerator_connector as upstream
 from lightning_tpu.graft import Amend, original
 
@@ -25,7 +25,7 @@ from lightning_tpu.graft import Amend, original
 _ON_TORCHTPU: dict[type, type] = {
     SingleDeviceStrategy: SingleDeviceTorchTPUStrategy,
     DDPStrategy: TorchTPUStrategy,
-    ModelParallelStrategy: TorchTPUModelParallelStrategy,
+    ModelParallelStrategy: TorchTPUShardedStrategy,
 }
 
 

@@ -2,11 +2,15 @@ from collections.abc import Iterator
 from typing import Any, Optional
 
 from lightning.pytorch.loops import prediction_loop as upstream
-from lightning.pytorch.loops.prediction_sharding import _fill_progress_bar
+from lightning.pytorch.loops.prediction_sharding import _fill_progress_bar, _is_dealt
 from lightning_tpu.graft import Amend, original
 
 
 class _PredictionLoop(upstream._PredictionLoop, metaclass=Amend):
+    def _is_dealt(self, dataloader_idx: int) -> bool:
+        loaders: Any = self._combined_loader
+        return self._gatherer is not None and _is_dealt(loaders.flattened[dataloader_idx])
+
     def _predict_step(
         self, batch: Any, batch_idx: int, dataloader_idx: int, dataloader_iter: Optional[Iterator]
     ) -> None:

@@ -1,10 +1,15 @@
 """All that the processes of one launch share."""
 
 import ctypes
+import gc
 import itertools
 import mmap
 import os
 import random
+from typing import Any
+
+from lightning_utilities.core.inheritance import get_all_subclasses
+from torch.utils.data import IterableDataset
 
 from lightning.fabric.strategies.launchers.supervised.backend import _Backend
 from lightning.fabric.strategies.launchers.supervised.board import _ProgressBoard
@@ -26,6 +31,7 @@ class _Launch:
         self.backend = backend
         self.world_size = 0  # known in the workers
         self.classes = _all_classes()
+        self.iterables = _iterables_at_launch(job)
         self.loggers = _LaunchedLoggers(job, self.classes)
         self.board = _ProgressBoard(backend.size)
         # One for each local rank, and the last for the spawner
@@ -50,3 +56,10 @@ class _Launch:
             channel.close()
         for descriptor in (*self.stacks, *self.rescue_token):
             os.close(descriptor)
+
+
+def _iterables_at_launch(job: _Job) -> list[Any]:
+    """The job's arguments and all iterable datasets. None of them has been told a rank."""
+    classes = {cls for cls in get_all_subclasses(IterableDataset) if not cls.__module__.startswith("torch.")}
+    heap = gc.get_objects() if classes else []
+    return [*job.args, *job.kwargs.values(), *itertools.compress(heap, map(classes.__contains__, map(type, heap)))]

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from lightning.fabric.utilities.patching import _Patch, _Patches
-from lightning.fabric.utilities.torchtpu.patches import layers, seeds
+from lightning.fabric.utilities.torchtpu.patches import groups, layers, seeds
 
 _TORCHTPU = "https://github.com/google-pytorch/torch_tpu"
 
@@ -11,6 +11,7 @@ _TORCHTPU = "https://github.com/google-pytorch/torch_tpu"
 class _When(Enum):
     IMPORT = auto()  # when Lightning is imported
     STRATEGY = auto()  # when a Trainer or Fabric has chosen TorchTPU
+    RANKS = auto()  # once the ranks have a process group
 
 
 _PATCHES = _Patches(
@@ -29,10 +30,10 @@ _PATCHES = _Patches(
         until="`torch.tpu` sets `_initialized` itself.",
     ),
     _Patch(
-        _When.STRATEGY,
-        layers._sync_batch_norm,
-        reason="TorchTPU lacks the operators with which `SyncBatchNorm` combines the ranks' statistics.",
-        upstream=_TORCHTPU,
-        until="It has them.",
+        _When.RANKS,
+        groups._notice_collectives,
+        reason="A script's own collective would hang in a step that only some ranks run.",
+        upstream="https://github.com/pytorch/pytorch/blob/main/torch/distributed/distributed_c10d.py",
+        until="`torch.distributed` has a hook for its calls.",
     ),
 )

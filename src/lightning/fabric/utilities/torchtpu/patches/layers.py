@@ -1,15 +1,13 @@
 """What PyTorch's own layers and tools need to be right on TorchTPU."""
 
-import functools
 from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
 from torch.autograd import Function
-from torch.nn import SyncBatchNorm
 
-from lightning.fabric.utilities.batch_norm import _normalize
 from lightning.fabric.utilities.torchtpu.collectives import _stack_ranks
+from lightning.fabric.utilities.torchtpu.joining import _host_group
 from lightning.fabric.utilities.torchtpu.runtime import _tpu
 
 
@@ -17,26 +15,21 @@ def _note_initialized() -> None:
     _tpu()._initialized = True
 
 
-def _sync_batch_norm() -> None:
-    forward = SyncBatchNorm.forward
+def _gather_in_step(tensor: Tensor) -> Tensor:
+    return _Gather.apply(tensor)
 
-    @functools.wraps(forward)
-    def synced(layer: SyncBatchNorm, input: Tensor) -> Tensor:
-        if not (layer.training and input.device.type == "tpu" and dist.is_initialized()):
-            return forward(layer, input)
-        return _normalize(layer, input, lambda own: _Gather.apply(own, layer.process_group))
 
-    SyncBatchNorm.forward = synced  # type: ignore[method-assign,assignment]
+def _is_one_of_several(tensor: Tensor) -> bool:
+    return tensor.device.type == "tpu" and _host_group() is not None
 
 
 class _Gather(Function):
     @staticmethod
-    def forward(context: Any, tensor: Tensor, group: Any) -> Tensor:
-        context.group = group
-        return _stack_ranks(tensor, group)
+    def forward(context: Any, tensor: Tensor) -> Tensor:
+        return _stack_ranks(tensor)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
         total = gradient.clone()
-        dist.all_reduce(total, group=context.group)
-        return total[dist.get_rank(context.group)], None
+        dist.all_reduce(total)
+        return total[dist.get_rank()]

@@ -8,6 +8,8 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
+from lightning.fabric.utilities.rank_context import _collectives
+
 
 class _LastAllReduce(threading.local):
     pin_layout = True
@@ -26,6 +28,7 @@ def _guard_all_reduce() -> None:
     def all_reduce(
         reduce_type: str, inputs: Any, scale: float = 1.0, groups: Optional[list] = None, pin_layout: bool = True
     ) -> Any:
+        _collectives.enter("torch_xla's all_reduce")
         # The compiler unpins the layout of a float64 reduction, and would then refuse it beside the others
         if isinstance(inputs, Tensor):
             pin_layout &= inputs.dtype != torch.float64
@@ -42,7 +45,12 @@ def _guard_all_reduce() -> None:
         call = functools.partial(reduce, reduce_type, scale=scale, groups=groups, pin_layout=pin_layout)
         return _sum_as_reals(call, inputs) if reduce_type == "sum" else call(inputs)
 
-    xm.all_reduce = all_reduce
+    @functools.wraps(gather := xm.all_gather)
+    def all_gather(*args: Any, **kwargs: Any) -> Any:
+        _collectives.enter("torch_xla's all_gather")
+        return gather(*args, **kwargs)
+
+    xm.all_reduce, xm.all_gather = all_reduce, all_gather
 
 
 def _sum_as_reals(reduce: Callable[[Any], Any], inputs: Any) -> Any:

@@ -128,10 +128,7 @@ def _stamp(value: Any) -> list[tuple[int, Optional[int]]]:
 
 
 def _send(value: Any, device: torch.device) -> Any:
-    """Unlike ``to``, this never turns a 0 or a 1 into a constant, which would have to be compiled."""
-    import torch_xla.core.xla_model as xm
-
     if not (tensors := [tensor for tensor in _tensors(value) if tensor.is_cpu]):
         return value
-    sent = dict(zip(map(id, tensors), xm.send_cpu_data_to_device([tensor.detach() for tensor in tensors], device)))
+    sent = dict(zip(map(id, tensors), _XLAGraphControl().send([tensor.detach() for tensor in tensors], device)))
     return tree_map_only(Tensor, lambda tensor: sent.get(id(tensor), tensor), value)

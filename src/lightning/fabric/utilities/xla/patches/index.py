@@ -5,7 +5,6 @@ from enum import Enum, auto
 from lightning.fabric.utilities.patching import _Patch, _Patches
 from lightning.fabric.utilities.xla.patches import (
     all_reduce,
-    batchnorm,
     compilation,
     data_pipes,
     host_metrics,
@@ -14,7 +13,6 @@ from lightning.fabric.utilities.xla.patches import (
     metrics,
     micro_averages,
     new_threads,
-    random_streams,
     recomputation,
     scalars,
     start_up,
@@ -30,10 +28,8 @@ _WITH_V3 = "We drop TPU v2 and v3."
 class _When(Enum):
     SPAWN = auto()  # in the process that is about to fork the workers
     TWO_RANKS = auto()  # in a process that runs two ranks, as on TPU v2 and v3
-    SECOND_RANK = auto()  # there, while the ranks wait for each other and draw no random number
     DEVICE = auto()  # once a device is set up
     SEVERAL_CORES = auto()  # once that device is one of several
-    SYNC_BATCHNORM = auto()  # for a Trainer with `sync_batchnorm=True`
     RECORDING = auto()  # on rank 0, when a step's reads are first recorded
 
 
@@ -69,13 +65,6 @@ _PATCHES = _Patches(
         _When.TWO_RANKS,
         scalars._read_scalars_without_the_gil,
         reason="torch holds the GIL while it reads a tensor that is passed for a number, and stops the other rank.",
-        upstream=_THREAD_PER_DEVICE,
-        until=_WITH_V3,
-    ),
-    _Patch(
-        _When.SECOND_RANK,
-        random_streams._redirect_generators,
-        reason="The ranks would draw in turn from the global generators of `random`, `numpy` and `torch`.",
         upstream=_THREAD_PER_DEVICE,
         until=_WITH_V3,
     ),
@@ -124,7 +113,8 @@ _PATCHES = _Patches(
     _Patch(
         _When.SEVERAL_CORES,
         all_reduce._guard_all_reduce,
-        reason="The TPU compiler aborts on complex sums, and refuses a graph with pinned and unpinned all-reduces.",
+        reason="The TPU compiler aborts on complex sums, and refuses a graph with pinned and unpinned all-reduces."
+        " A script's own collective must also be noticed, since it would hang in a step that only some ranks run.",
         upstream=f"{_XLA}/core/xla_model.py",
         until="The compiler accepts both.",
     ),
@@ -141,20 +131,6 @@ _PATCHES = _Patches(
         reason="torchmetrics takes several collectives for each state, and fails where a rank has no data.",
         upstream="https://github.com/Lightning-AI/torchmetrics/blob/master/src/torchmetrics/metric.py",
         until="torchmetrics syncs a metric at once, and takes empty states.",
-    ),
-    _Patch(
-        _When.SEVERAL_CORES,
-        batchnorm._sync_layers_that_ask,
-        reason="`SyncBatchNorm` shares its statistics only on GPUs.",
-        upstream=f"{_TORCH}/nn/modules/batchnorm.py",
-        until="PyTorch syncs on any device.",
-    ),
-    _Patch(
-        _When.SYNC_BATCHNORM,
-        batchnorm._sync_chosen_layers,
-        reason="Plain batch norms must sync in the workers, and still be plain when they come back.",
-        upstream=f"{_TORCH}/nn/modules/batchnorm.py",
-        until="PyTorch syncs on any device, so that Lightning's conversion can serve.",
     ),
     _Patch(
         _When.RECORDING,

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
+from lightning.fabric.utilities.random_streams import _own
 from lightning.fabric.utilities.xla.distributed.default import _default
-from lightning.fabric.utilities.xla.patches.random_streams import _own
 from lightning.fabric.utilities.xla.two_ranks.thread_rank import _thread
 
 # The rest of a rank's state is about collectives, which only its own thread may run
-_INHERITED = ((_thread, "rank"), (_own, "streams"), (_default, "group"))
+_INHERITED = ((_thread, "rank"), (_own, "base"), (_own, "streams"), (_default, "group"))
 
 
 def _pass_rank_to_new_threads() -> None:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Optional
 import torch
 
 from lightning.fabric.strategies.launchers.supervised.job import _Job
+from lightning.fabric.utilities.patches import index as shared
+from lightning.fabric.utilities.random_streams import _separate_streams
 from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
-from lightning.fabric.utilities.xla.patches.random_streams import _separate_streams
 from lightning.fabric.utilities.xla.two_ranks.copying import _copy_for_thread
 from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_thread_rank
 
@@ -49,7 +50,7 @@ class _SharedProcess:
         if _rank.siblings.has_copy:
             with self._lock:
                 job = _copy_for_thread(job, job.loggers, _rank.siblings.copies)
-                _PATCHES.apply(_When.SECOND_RANK)
+                shared._PATCHES.apply(shared._When.RANKS)
                 _separate_streams()
                 _make_first_read()
         self._gate.wait()

@@ -3,8 +3,11 @@ from typing import Any, Optional
 from torch import Tensor
 
 from lightning.fabric.utilities.graph_control import _GraphControl
+from lightning.fabric.utilities.ranks import _ranks_of
+from lightning.fabric.utilities.sharing.loader import _Way
 from lightning.pytorch.trainer.connectors.logger_connector import logger_connector as upstream
 from lightning.pytorch.trainer.connectors.logger_connector.result import _OUT_DICT, _PBAR_DICT
+from lightning.pytorch.trainer.connectors.logger_connector.shared_values import _share_epoch_values, _share_step_values
 from lightning_tpu.graft import Amend, original
 
 
@@ -12,6 +15,7 @@ class _LoggerConnector(upstream._LoggerConnector, metaclass=Amend):
     _graph_control = _GraphControl()
     # What was last read from a lazy device, by the tensors' identities
     _read_values: Optional[dict[int, Tensor]] = None
+    _has_shared_early = False
 
     def log_metrics(self, metrics: _OUT_DICT, step: Optional[int] = None) -> None:
         if self.trainer.loggers:
@@ -48,6 +52,68 @@ class _LoggerConnector(upstream._LoggerConnector, metaclass=Amend):
             self.trainer.test_loop,
         ):
             loop._results._graph_control = self._graph_control
+            loop._results._shares_values = _ranks_of(self.trainer.strategy) is not None
+            loop._results._unshared, loop._results._layouts = {}, {}
+
+    def _share_within_step(self, point: str) -> None:
+        if not vars(self).pop("_has_shared_early", False):
+            _share_step_values(self.trainer, point)
+
+    def _share_early(self) -> None:
+        """For a ``training_step`` that reads what it has just logged. Ranks that don't read catch up after it."""
+        trainer, module = self.trainer, self.trainer.lightning_module
+        results = trainer.fit_loop.epoch_loop._results
+        if results._shares_values and getattr(module, "_current_fx_name", None) == "training_step":
+            is_due = any(results[key].meta.fx == "training_step" for key in results._unshared)
+            if is_due and not self._has_shared_early:
+                _share_step_values(trainer, "after the step")
+                self._has_shared_early = True
+
+    def _before_callbacks(self, hook_name: str, monitoring_callbacks: Optional[bool]) -> None:
+        """Shares the values that Lightning's own callbacks are about to monitor."""
+        trainer = self.trainer
+        if hook_name == "on_train_epoch_end" and monitoring_callbacks is not None:
+            _share_epoch_values(trainer._results, trainer)
+        elif hook_name == "on_train_batch_end" and any(map(self._monitors_this_step, trainer.checkpoint_callbacks)):
+            _share_step_values(trainer)
+
+    def _monitors_this_step(self, callback: Any) -> bool:
+        steps, interval = getattr(callback, "_every_n_train_steps", 0), getattr(callback, "_train_time_interval", None)
+        is_due = interval is not None or (steps and self.trainer.global_step % steps == 0)
+        return bool(is_due and callback.monitor is not None)
+
+    def on_batch_end(self) -> None:
+        trainer, loop = self.trainer, self.trainer.fit_loop.epoch_loop
+        if trainer.training and loop._results._shares_values:
+            accumulates = trainer.fit_loop._should_accumulate() and trainer.lightning_module.automatic_optimization
+            is_written = trainer.loggers and not accumulates and (self.should_update_logs or trainer.fast_dev_run)
+            configs = trainer.lr_scheduler_configs
+            is_monitored = any(config.reduce_on_plateau and config.interval == "step" for config in configs)
+            is_validated = trainer.val_check_batch and (loop.batch_idx + 1) % trainer.val_check_batch == 0
+            if is_written or is_monitored or is_validated or loop._is_training_done:
+                _share_step_values(trainer)
+            loop._results._is_past_first_step = not loop._is_training_done
+        original(_LoggerConnector.on_batch_end)(self)
+
+    def on_epoch_end(self) -> None:
+        _share_epoch_values(self.trainer._results, self.trainer)
+        original(_LoggerConnector.on_epoch_end)(self)
+
+    def update_eval_step_metrics(self, step: int) -> None:
+        shared = self.trainer._evaluation_loop._shared
+        if shared is not None and shared.way is not _Way.WHOLE:  # the rows of all ranks are written at the end
+            return
+        original(_LoggerConnector.update_eval_step_metrics)(self, step)
+
+    @property
+    def callback_metrics(self) -> _OUT_DICT:
+        self._share_early()
+        return original(_LoggerConnector.callback_metrics.fget)(self)
+
+    @property
+    def logged_metrics(self) -> _OUT_DICT:
+        self._share_early()
+        return original(_LoggerConnector.logged_metrics.fget)(self)
 
     @property
     def progress_bar_metrics(self) -> _PBAR_DICT:

@@ -1,13 +1,40 @@
+import functools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Optional
 
 import torch
 from torch import Tensor
 from typing_extensions import override
 
+import lightning.pytorch as pl
 from lightning.fabric.utilities.graph_control import _GraphControl
 from lightning.pytorch.trainer.connectors.logger_connector import result as upstream
 from lightning.pytorch.trainer.connectors.logger_connector.result import _METRICS, _VALUE
 from lightning_tpu.graft import Amend, original
+
+
+def _sync_function(results: Any, hook: str, on_step: bool, reduce: Callable) -> Optional[Callable]:
+    """Only a step value of a training hook other than the step is synced at once, and only if the script asks."""
+    return reduce if not results._shares_values or (results.training and on_step and hook != "training_step") else None
+
+
+def _sharing_later(log: Callable) -> Callable:
+    @functools.wraps(log)
+    def wrapper(results: Any, fx: str, *args: Any, **kwargs: Any) -> None:
+        if results._shares_values:
+            kwargs["sync_dist_fn"] = _sync_function(results, fx, kwargs["on_step"], kwargs["sync_dist_fn"])
+        return log(results, fx, *args, **kwargs)
+
+    return wrapper
+
+
+def _awaits_sharing(item: Any, is_training: bool) -> bool:
+    sync, value = item.meta.sync, item._forward_cache
+    if not item.meta.on_step or not isinstance(value, Tensor):
+        return False
+    is_synced = item.is_tensor and sync.should and sync.fn is not None
+    return not is_training or not (is_synced or sync.rank_zero_only or value.ndim)
 
 
 class _ResultMetric(upstream._ResultMetric, metaclass=Amend):
@@ -25,30 +52,38 @@ class _ResultMetric(upstream._ResultMetric, metaclass=Amend):
 
 class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
     _graph_control = _GraphControl()
-    # In a step that only some ranks run, a value of the step is this rank's own
-    _is_uneven_step = False
-    # During a `log_dict`, the items whose step value is still this rank's own
-    _unsynced: Optional[dict[str, _ResultMetric]] = None
+    # Whether values wait on their rank to be shared, with or without `sync_dist`
+    _shares_values = False
+    # The keys whose step value is still this rank's own, in their order
+    _unshared: dict[str, None] = {}
+    # By point of a step, the keys that all ranks have agreed to reduce there
+    _layouts: dict[Optional[str], list[str]] = {}
+    _is_past_first_step = False
+
+    log = _sharing_later(upstream._ResultCollection.log)
 
     @torch.compiler.disable
     def update_metrics(self, key: str, value: _VALUE, batch_size: int) -> None:
-        item, sync = self[key], self[key].meta.sync
-        syncs_step = sync.should and not sync.rank_zero_only and item.is_tensor and item.meta.on_step
-        stays_own = syncs_step and (self._is_uneven_step or self._unsynced is not None)
-        if stays_own:
-            sync.should = False
-        try:
-            with self._graph_control.deferring_collectives():  # on a lazy device, `sync_dist` joins the step's graph
-                original(_ResultCollection.update_metrics)(self, key, value, batch_size)
-        finally:
-            if stays_own:
-                sync.should = True
-        if stays_own and self._unsynced is not None and not self._is_uneven_step:
-            self._unsynced[key] = item
+        with self._graph_control.deferring_collectives():  # on a lazy device, `sync_dist` joins the step's graph
+            original(_ResultCollection.update_metrics)(self, key, value, batch_size)
+        if self._shares_values and _awaits_sharing(self[key], self.training):
+            self._unshared[key] = None
+
+    def _take_unshared(self) -> list[str]:
+        keys, self._unshared = list(self._unshared), {}
+        return keys
+
+    def _add(self, key: str, meta: Any, is_tensor: bool, trainer: "pl.Trainer") -> None:
+        """For what only other ranks have logged. It starts from the value that changes no reduction."""
+        meta.sync = replace(meta.sync, fn=_sync_function(self, meta.fx, meta.on_step, trainer.strategy.reduce))
+        item = self[key] = _ResultMetric(meta, is_tensor).to(trainer.lightning_module.device)
+        item._update_count = 1
+        if not is_tensor:
+            item.value = trainer.lightning_module.get_submodule(meta.metric_attribute)
 
     def metrics(self, on_step: bool) -> _METRICS:
         with self._graph_control.deferring_collectives():
-            values = [(item, self._get_cache(item, on_step)) for _, item in self.valid_items()]
+            values = [(item, self._value_of(item, on_step)) for _, item in self.valid_items()]
         self._graph_control.start_collectives()  # from here on, one rank may read the values alone
         if not on_step:
             values = self._read_epoch_values(values)
@@ -68,9 +103,18 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
                     found["pbar"][forked_name] = shown
         return found
 
+    def _value_of(self, item: _ResultMetric, on_step: bool) -> Optional[Tensor]:
+        """Until an epoch's value is shared, it is this rank's own, and is not kept."""
+        if on_step or not (self._shares_values and item.is_tensor and item.meta.on_epoch) or item._computed is not None:
+            return self._get_cache(item, on_step)
+        return item.value / item.cumulated_batch_size if item.meta.is_mean_reduction else item.value
+
     def _read_epoch_values(self, values: list[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
         """Monitors compare and print these, which on a lazy device would take a graph for each operation."""
-        lazy = [item for item, value in values if self._graph_control.is_lazy(value) and not item.meta.enable_graph]
-        for item, value in zip(lazy, self._graph_control.read([item._computed for item in lazy])):
-            item._computed = value
-        return [(item, item._computed if any(item is read for read in lazy) else value) for item, value in values]
+        lazy = {id(value): item for item, value in values if self._graph_control.is_lazy(value)}
+        tensors = [value for item, value in values if id(value) in lazy and not item.meta.enable_graph]
+        on_host = dict(zip(map(id, tensors), self._graph_control.read(tensors)))
+        for key, value in on_host.items():
+            if lazy[key]._computed is not None:
+                lazy[key]._computed = value
+        return [(item, on_host.get(id(value), value)) for item, value in values]

@@ -1,0 +1,54 @@
+"""Tells cheaply whether an object that may be large is the same in another process."""
+
+import functools
+import inspect
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+_DEPTH = 7
+_ITEMS = 32  # read from the start of each container
+_PARTS = 20_000  # read in all
+
+
+def _checksum_of(obj: Any) -> int:
+    """Of a sample of its data."""
+    parts: list[Any] = []
+    with suppress(Exception):
+        parts.extend(islice(_describe(obj, _DEPTH), _PARTS))
+    return zlib.crc32(ascii(parts).encode())
+
+
+def _describe(obj: Any, depth: int) -> Iterator[Any]:
+    cls, parts = type(obj), ()  # type: tuple[type, Any]
+    if issubclass(cls, (str, bytes)):
+        yield obj[-200:]
+    elif issubclass(cls, (int, float, range, np.generic)) or hasattr(cls, "__fspath__"):
+        yield obj
+    elif issubclass(cls, np.ndarray):
+        yield obj.shape
+        parts = obj.flat[:_ITEMS].tolist()
+    elif issubclass(cls, Tensor):
+        yield obj.shape
+        if obj.is_cpu and obj.numel():  # some elements of each of its first rows
+            rows = obj.detach()[:_ITEMS] if obj.ndim else obj.detach()[None]
+            yield [row.reshape(-1)[:: max(1, row.numel() // _ITEMS)].tolist() for row in rows]
+    elif issubclass(cls, (list, tuple, dict)):
+        yield len(obj)
+        parts = dict.items(obj) if issubclass(cls, dict) else obj
+    elif issubclass(cls, DataLoader):
+        parts = (obj.sampler, obj.batch_sampler, obj.dataset)
+    elif cls is functools.partial:
+        parts = (obj.args, obj.keywords)
+    elif inspect.isgenerator(obj):
+        parts = inspect.getgeneratorlocals(obj).values()
+    elif not callable(obj) and not hasattr(cls, "global_rank"):  # what holds a Trainer or Fabric may never ask it
+        parts = getattr(obj, "__dict__", {}).values()
+    for part in list(islice(parts, _ITEMS)) if depth else ():
+        yield from _describe(part, depth - 1)

@@ -1,0 +1,29 @@
+"""The patches of other libraries that several ranks need on either runtime. One device gets none."""
+
+from enum import Enum, auto
+
+from lightning.fabric.utilities.patches import batch_norms, generators
+from lightning.fabric.utilities.patching import _Patch, _Patches
+
+
+class _When(Enum):
+    RANKS = auto()  # in a rank, while no other thread of its process draws a random number
+    COLLECTIVES = auto()  # once a runtime can gather
+
+
+_PATCHES = _Patches(
+    _Patch(
+        _When.RANKS,
+        generators._redirect_generators,
+        reason="A process has one generator for each library, which datasets, steps and two ranks would share.",
+        upstream="https://github.com/pytorch/pytorch/blob/v2.9.0/torch/random.py",
+        until="Never: ranks must agree on some draws, and differ in others.",
+    ),
+    _Patch(
+        _When.COLLECTIVES,
+        batch_norms._sync_layers_that_ask,
+        reason="`SyncBatchNorm` shares its statistics only on GPUs. `sync_batchnorm=True` patches its layers likewise.",
+        upstream="https://github.com/pytorch/pytorch/blob/v2.9.0/torch/nn/modules/batchnorm.py",
+        until="PyTorch syncs on any device, and its conversion keeps a subclass.",
+    ),
+)

@@ -1,0 +1,1 @@
+"""Gives each of several ranks its part of the batches that one device would run."""

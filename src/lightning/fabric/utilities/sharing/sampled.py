@@ -1,0 +1,203 @@
+"""Shares a ``DataLoader`` of a map-style dataset. Only indices are dealt, so a rank loads no row of another."""
+
+import copy
+import itertools
+import math
+import os
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Optional
+
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler, SequentialSampler
+from typing_extensions import override
+
+from lightning.fabric.utilities.data import sized_len
+from lightning.fabric.utilities.overriding import _overriding
+from lightning.fabric.utilities.random_streams import _current_key, _drawing_as_rank_zero, _drawing_from, _Streams
+from lightning.fabric.utilities.ranks import _Ranks
+from lightning.fabric.utilities.sharing.draws import _parts_for_rank
+from lightning.fabric.utilities.sharing.evidence import _holds_a_rank, _listening_for_rank
+from lightning.fabric.utilities.sharing.loader import _read_with, _SharedLoader, _Way
+from lightning.fabric.utilities.streams import _fingerprint
+from lightning.fabric.utilities.types import _Stateful
+
+_COMPARED = 1024  # batches at the start of each pass
+
+
+class _SampledLoader(_SharedLoader):
+    _is_opening = False
+    _epoch = 0
+
+    def __init__(self, loader: DataLoader, ranks: _Ranks, way: _Way, is_dealt: bool) -> None:
+        super().__init__(loader, ranks, way)
+        self._is_dealt = is_dealt
+        if not is_dealt:
+            return
+        self._loader = self._copy(loader)
+        if loader.batch_size is not None:
+            # As after Lightning's own injection, which is what the saved state of a loader describes
+            batch_sampler: Any = copy.copy(loader.batch_sampler)
+            batch_sampler.sampler = _OwnRows(self, loader.sampler)
+            vars(self._loader).update(sampler=batch_sampler.sampler, batch_sampler=batch_sampler)
+        else:
+            name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+            vars(self._loader)[name] = _OwnBatches(self, _order_of(loader))
+        self._show_attributes()
+
+    @override
+    def _start_pass(self) -> Iterator:
+        parts = _parts_for_rank(self._loader, self._rank_to_draw_for())
+        started = None
+        if not self._loader.num_workers and not isinstance(self._loader, _Stateful):
+            with _drawing_from(None), _overriding(self._loader, **parts):  # draws a seed, when one device would
+                started = iter(self._loader)
+        return self._read(parts, started)
+
+    def _rank_to_draw_for(self) -> int:
+        is_copy = self._way is _Way.WHOLE if self._is_dealt else self._is_repeated and self._way is not _Way.EVEN
+        return 0 if is_copy else self._ranks.rank
+
+    def _read(self, parts: dict[str, Any], started: Optional[Iterator]) -> Iterator:
+        with _drawing_from(None), self._agreeing(), _overriding(self._loader, **parts):
+            key = ("loader", _current_key(), self._passes)
+            if "dataset" in parts:
+                parts["dataset"].streams = _Streams(*key, self._rank_to_draw_for())
+            with _overriding(self, _is_opening=True):
+                batches = iter(self._loader) if started is None else started
+                first = list(itertools.islice(batches, 1))
+        own = itertools.chain(first, _read_with(_Streams(*key), batches))
+        yield from own if self._is_dealt else self._up_to_limit(own)
+
+    def _agreeing(self) -> AbstractContextManager:
+        if not self._is_dealt or self._is_in_order():
+            return nullcontext()
+        if isinstance(self._loader, _Stateful):  # it resumes by skipping, so a new process must draw the same order
+            return _drawing_from(_Streams(os.environ.get("PL_GLOBAL_SEED"), self._epoch))
+        return _drawing_as_rank_zero(self._ranks)
+
+    def _is_in_order(self) -> bool:
+        order = _order_of(self._given)
+        is_plain = self._given.batch_size is not None or type(order) is BatchSampler
+        return type(order.sampler if is_plain else order) is SequentialSampler
+
+    def _own_batches(self) -> Iterator:
+        batches = iter(_order_of(self._given))
+        return self._deal(self._agree_on(batches) if self._is_opening and not self._is_in_order() else batches)
+
+    def _agree_on(self, batches: Iterator) -> Iterator:
+        """A sampler with a generator or weights of its own can give each rank another order. Rank 0's holds."""
+        with _listening_for_rank() as heard:
+            head = list(itertools.islice(batches, _COMPARED))
+        orders, questions = zip(*self._ranks.gather((_fingerprint(head), heard.has_asked), "comparison of batches"))
+        if len(set(orders)) == 1:
+            return itertools.chain(head, batches)
+        if any(questions):
+            raise RuntimeError(
+                f"The sampler of this loader, {_sampler_name(self._given)}, asks for its rank while it is read, but its"
+                " length is that of all ranks' rows. If it shards by itself, pass `use_distributed_sampler=False`."
+                " Otherwise leave the rank out of it, and its batches are dealt out."
+            )
+        if not self._ranks.rank and sized_len(self._given) is not None:
+            head += batches
+        head = self._ranks.gather(None if self._ranks.rank else head, "order of batches")[0]
+        return itertools.chain(head, () if sized_len(self._given) is not None else batches)
+
+    @override
+    def _rows_in(self, batch: Any) -> Optional[int]:
+        is_batch = isinstance(batch, list) or (self._given.batch_sampler is not None and isinstance(batch, Sized))
+        return len(batch) if is_batch else None
+
+    @override
+    def _may_mix(self, batches: list) -> bool:
+        """A batch sampler of the user's may have put rows together for a reason, such as their length."""
+        return self._given.batch_size is not None or type(_order_of(self._given)) is BatchSampler
+
+    @override
+    def _batch_of(self, batches: list, rows: list[tuple[int, int]]) -> list:
+        return [batches[batch][row] for batch, row in rows]
+
+
+class _OwnBatches:
+    """Stands in for the sampler that yields batches, and shows its attributes but not its state."""
+
+    def __init__(self, owner: _SampledLoader, given: Any) -> None:
+        vars(self).update(_owner=owner, _given=given)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name.endswith("state_dict"):
+            raise AttributeError(name)
+        return getattr(self._given, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._given, name, value)
+
+    def __iter__(self) -> Iterator:
+        yield from self._owner._own_batches()
+
+    def __len__(self) -> int:
+        return len(self._owner)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._owner._epoch = epoch
+        if callable(set_epoch := getattr(self._given, "set_epoch", None)):
+            set_epoch(epoch)
+
+
+class _OwnRows(_OwnBatches):
+    """Only a last batch is short, so the loader's own batch sampler puts these back together."""
+
+    def __iter__(self) -> Iterator:
+        return itertools.chain.from_iterable(super().__iter__())
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._given) / self._owner._ranks.size)
+
+
+def _order_of(loader: DataLoader) -> Any:
+    """What yields the index of each batch."""
+    return loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+
+
+def _samplers_of(loader: DataLoader) -> list[Any]:
+    order = _order_of(loader)
+    return [order, getattr(order, "sampler", order)]
+
+
+def _sampler_name(loader: DataLoader) -> str:
+    return f"`{type(loader.sampler if loader.batch_size is not None else _order_of(loader)).__name__}`"
+
+
+def _has_distributed_sampler(loader: Any) -> bool:
+    return isinstance(loader, DataLoader) and any(isinstance(each, DistributedSampler) for each in _samplers_of(loader))
+
+
+def _shards_by_itself(loader: DataLoader, ranks: _Ranks) -> bool:
+    """Whether a sampler of the user's gives the ranks different rows, and not only another order."""
+    order = _own_sampler(loader)
+    return order is not None and _holds_a_rank(order, ranks) and _has_own_rows(order, ranks)
+
+
+def _is_same_on_all_ranks(loader: DataLoader, ranks: _Ranks) -> bool:
+    if _has_distributed_sampler(loader) or _holds_a_rank(loader, ranks):
+        return False
+    return (order := _own_sampler(loader)) is None or not _has_own_rows(order, ranks)
+
+
+def _own_sampler(loader: DataLoader) -> Any:
+    order = loader.sampler if loader.batch_size is not None else _order_of(loader)
+    return None if type(order) in (SequentialSampler, RandomSampler) else order
+
+
+def _has_own_rows(order: Any, ranks: _Ranks) -> bool:
+    if sized_len(order) is None:
+        return True
+    with _drawing_from(_Streams()):
+        indices = {repr(index) for item in order for index in (item if _is_batch(item) else [item])}
+    shares = ranks.gather(indices, "comparison of samplers")
+    # Samplers that shard repeat a few rows to even out their shares
+    repeats = sum(map(len, shares)) - len(set().union(*shares))
+    return any(share != shares[0] for share in shares) and repeats < max(ranks.size, max(map(len, shares)) / 4)
+
+
+def _is_batch(item: Any) -> bool:
+    return isinstance(item, Iterable) and not isinstance(item, (str, bytes)) and getattr(item, "ndim", 1) > 0

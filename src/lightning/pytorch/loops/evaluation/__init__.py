@@ -1,0 +1,1 @@
+"""Validation and testing on several ranks, with the results of one device."""

@@ -1,0 +1,166 @@
+"""Gives every rank what the steps of all have collected in the module and the callbacks, or says why it can't."""
+
+import functools
+import pickle
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Optional
+
+import torch
+from torch import Tensor
+
+import lightning.pytorch as pl
+from lightning.fabric.utilities.ranks import _Ranks
+from lightning.fabric.utilities.streams import _fingerprint
+from lightning.fabric.utilities.taking_apart import _TakenApart
+from lightning.pytorch.loops.evaluation.growth import _Addition, _contested, _Growth, _Position
+from lightning.pytorch.loops.evaluation.state import _ATOMS, _MISSING, _name_of, _Path, _State
+from lightning.pytorch.loops.step_code import _StepCode
+
+
+class _Changes(NamedTuple):
+    """Of one rank."""
+
+    additions: list[_Addition]
+    values: dict[_Path, Any]  # of the attributes that were overwritten
+    last: Optional[_Position]
+    # The attributes whose value has outlasted a step. Where a step has read it too, it is a cache.
+    settled: set[_Path]
+
+
+class _Collected:
+    def __init__(self, trainer: "pl.Trainer", state: _State, ranks: _Ranks) -> None:
+        self._strategy, self._state, self._ranks = trainer.strategy, state, ranks
+        self._stage = "test" if trainer.testing else "validation"
+        self._growth = _Growth(state.containers)
+        self._last: Optional[_Position] = None
+        self._after_first: Optional[dict[_Path, tuple]] = None
+        self._steps = 0
+
+    @functools.cached_property
+    def code(self) -> _StepCode:
+        hooks = (
+            ("on_before_batch_transfer", "transfer_batch_to_device", "on_after_batch_transfer"),
+            (f"on_{self._stage}_batch_start",),
+            ("forward", "__call__"),
+            (f"{self._stage}_step",),
+            (f"on_{self._stage}_batch_end",),
+        )
+        return _StepCode((held.owner for held in self._state.tables.values() if not held.in_metric), hooks)
+
+    def note_step(self, position: _Position) -> Optional[str]:
+        """Returns what already shows, after the first step, that merging will fail."""
+        self._growth.note(position)
+        self._last = position
+        self._steps += 1
+        if self._steps > 1:
+            return None
+        rebound = self._state.rebound()
+        self._after_first = {path: _stamp(value) for path, value in rebound.items()}
+        return self._obstacle(rebound)
+
+    def merge(self, obstacle: Optional[str]) -> tuple[Optional[str], bool]:
+        """A collective. Returns why the ranks' changes can't be merged, or else whether there were any."""
+        rebound = self._state.rebound()
+        obstacle = obstacle or self._obstacle(rebound)
+        stamps = (self._after_first or {}) if self._steps > 1 else {}
+        settled = {path for path, value in rebound.items() if _is_same(stamps.get(path), _stamp(value))}
+        own, data = _Changes(self._growth.additions, rebound, self._last, settled), b""
+        if obstacle is None:
+            try:
+                data = self._pack(own)
+            except Exception as error:
+                obstacle = f"what its steps collect can't be sent to another rank ({error})"
+        obstacles, packages = zip(*self._ranks.gather((obstacle, data), "gather of what the steps have collected"))
+        if obstacle := next(filter(None, obstacles), None):
+            return obstacle, False
+
+        ranks = [own if rank == self._ranks.rank else self._unpack(data) for rank, data in enumerate(packages)]
+        winners = {path: self._last_writer(path, ranks) for changes in ranks for path in changes.values}
+        path = _contested([changes.additions for changes in ranks]) or self._overwritten_list(ranks)
+        if path := path or next((path for path, winner in winners.items() if winner is None), None):
+            return _changing(path), False
+        self._growth.replace_with(addition for changes in ranks for addition in changes.additions)
+        for path, winner in winners.items():
+            if (table := self._state.tables.get(path[:-1])) is not None and winner is not None:
+                table.obj[path[-1]] = winner.values.get(path, table.copy.get(path[-1]))
+        return None, any(changes.additions or changes.values for changes in ranks)
+
+    def _obstacle(self, rebound: dict[_Path, Any]) -> Optional[str]:
+        """What this rank's changes alone show."""
+        if path := self._state.changed_in_place() or self._growth.changed_otherwise():
+            return _changing(path)
+        for path, value in rebound.items():
+            if value is _MISSING or (path[-1] in self.code.carries() and not self._may_be_cache(path, value)):
+                return _changing(path)
+        for path in {addition.path for addition in self._growth.additions}:
+            held = self._growth.held[path]
+            if self.code.measures(held.attribute, isinstance(held.obj, list) and path[-1] == held.attribute):
+                return f"its steps look at how much `{_name_of(path)}` holds"
+        return None
+
+    def _may_be_cache(self, path: _Path, value: Any) -> bool:
+        is_new = self._state.tables[path[:-1]].copy.get(path[-1]) is None
+        return is_new and all(isinstance(part, Tensor) or type(part) in _ATOMS for part in _parts(value))
+
+    def _last_writer(self, path: _Path, ranks: Sequence[_Changes]) -> Optional[_Changes]:
+        """The rank whose value one device would end with, if that can be told."""
+        name, writers = path[-1], [changes for changes in ranks if path in changes.values]
+        working = [changes for changes in ranks if changes.last is not None]
+        last = max(working, key=lambda changes: changes.last or ())
+        if len(working) == 1:
+            return last
+        if name in self.code.carries():
+            is_cache = len(writers) == len(working) and any(path in changes.settled for changes in writers)
+            return last if is_cache and _are_equal(path, writers) else None
+        if name in self.code.always_writes():
+            # Writing a small number again leaves no trace
+            table = self._state.tables.get(path[:-1])
+            if path in last.values or (table is not None and isinstance(table.copy.get(name), (int, str))):
+                return last
+        if name not in self.code.writes():  # through `setattr`, or in code that was not found
+            return writers[0] if len(writers) == 1 else None
+        return writers[0] if _are_equal(path, writers) else None
+
+    def _overwritten_list(self, ranks: Sequence[_Changes]) -> Optional[_Path]:
+        replaced = {(*path[:-2], path[-1]) for changes in ranks for path in changes.values}
+        grown = {addition.path for changes in ranks for addition in changes.additions}
+        return min(
+            (path for path in grown if any(path[:length] in replaced for length in range(len(path) + 1))),
+            key=repr,
+            default=None,
+        )
+
+    def _pack(self, changes: _Changes) -> bytes:
+        """All tensors are read in one transfer. The list of them tells a reader which to put on its device."""
+        whole = _TakenApart(changes, lambda part: isinstance(part, Tensor) and not part.is_cpu)
+        on_host = self._strategy._graph_control.read(whole.parts)
+        return self._ranks.pickle((whole.rebuild(on_host), on_host))
+
+    def _unpack(self, data: bytes) -> _Changes:
+        changes, on_host = pickle.loads(data)  # noqa: S301
+        moved = set(map(id, on_host))
+        whole = _TakenApart(changes, lambda part: id(part) in moved)
+        return whole.rebuild(self._strategy._graph_control.send(whole.parts, self._strategy.root_device))
+
+
+def _changing(path: _Path) -> str:
+    return f"its steps change `{_name_of(path)}` in a way that can't be merged"
+
+
+def _parts(value: Any) -> tuple:
+    return value if type(value) is tuple else (value,)
+
+
+def _stamp(value: Any) -> tuple:
+    is_versioned = lambda part: isinstance(part, Tensor) and not part.is_inference()
+    return value, [part._version for part in _parts(value) if is_versioned(part)]
+
+
+def _is_same(stamp: Optional[tuple], other: tuple) -> bool:
+    return stamp is not None and stamp[0] is other[0] and stamp[1] == other[1]
+
+
+@torch.no_grad()
+def _are_equal(path: _Path, writers: Sequence[_Changes]) -> bool:
+    prints = {_fingerprint(changes.values[path]) for changes in writers}
+    return len(writers) == 1 or (len(prints) == 1 and None not in prints)
