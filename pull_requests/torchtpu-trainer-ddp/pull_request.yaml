@@ -17,4 +17,4 @@ tests:
   tests_pytorch/strategies/test_torchtpu_ddp.py:
     - test_two_ranks_train_as_a_cpu_does
     - test_the_real_group_trains_in_a_world_of_one
-    - test_an_unused_parameter_is_named_or_allowed
+  tests_pytorch/strategies/test_torchtpu_unused.py: [test_an_unused_parameter_is_named_or_allowed]

@@ -9,6 +9,7 @@ def _train(fabric, how):
     network, scale = Tied(), torch.ones(4, device=fabric.device, requires_grad=how == "outside")
     network[2].bias.requires_grad_(how != "unfrozen")
     model = fabric.setup(network)
+    network[2].bias.requires_grad_(how not in ("unfrozen", "frozen"))
     optimizer = fabric.setup_optimizers(torch.optim.SGD([*model.parameters(), scale], lr=0.1, momentum=0.5))
     rows = fabric.to_device(ROWS[fabric.global_rank :: fabric.world_size])
     for step in range(3):
@@ -25,21 +26,22 @@ def _train(fabric, how):
 
 
 @pytest.mark.tpu("2x1", min_ranks=2)
-@pytest.mark.parametrize("how", ["unfrozen", "outside", "called directly"])
-def test_gradients_that_ddp_leaves_out_are_averaged(how):
+@pytest.mark.parametrize("how", ["unfrozen", "frozen", "outside", "called directly"])
+def test_gradients_are_averaged_however_the_module_is_used(how):
     ours = Fabric(accelerator="tpu").launch(_train, how)
     torch.testing.assert_close(ours, _train(Fabric(accelerator="cpu"), how))
 
 
-def _unfreeze_on_one_rank(fabric):
-    network = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(3)))
-    model = fabric.setup(torch.nn.Sequential(network[0], network[1:].requires_grad_(False)))
-    network[1].requires_grad_()
-    network[2].bias.requires_grad_(fabric.is_global_zero)
-    fabric.backward(model(fabric.to_device(ROWS)).sum())
+def _two_backwards(fabric):
+    model = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(model.weight)
+    model, optimizer = fabric.setup(model, torch.optim.SGD(model.parameters(), lr=1))
+    output = model(fabric.to_device(torch.tensor([1.0 + 2 * (fabric.global_rank % 2)]))).sum()
+    fabric.backward(output, retain_graph=True)
+    output.backward()
+    return set(fabric.all_gather(model.weight.grad).flatten().tolist())
 
 
 @pytest.mark.tpu("2x1", min_ranks=2)
-def test_a_weight_that_one_rank_unfreezes_is_named():
-    with pytest.raises(RuntimeError, match="'1.2.bias' of Sequential is trainable on some ranks only"):
-        Fabric(accelerator="tpu").launch(_unfreeze_on_one_rank)
+def test_every_backward_is_averaged():
+    assert Fabric(accelerator="tpu").launch(_two_backwards) == {4}

@@ -119,7 +119,7 @@ def draws_from_its_own_generator(self, batch, index):
 
 
 def gathers_in_the_step(self, batch, index):
-    rows = self.all_gather(batch)
+    rows = self.all_gather(batch).view(self.trainer.world_size, -1)[self.global_rank]
     if self.trainer.is_global_zero:
         self.count += rows.numel()
 

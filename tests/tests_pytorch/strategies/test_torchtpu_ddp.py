@@ -24,8 +24,5 @@ def test_the_real_group_trains_in_a_world_of_one(tmp_path):
 
 
 @pytest.mark.tpu("2x1", min_ranks=2)
-def test_an_unused_parameter_is_named_or_allowed(tmp_path):
-    with pytest.raises(RuntimeError, match="'unused' got no gradient.*ddp_find_unused_parameters_true"):
-        as_ranks(2, _train, tmp_path, 2, "ddp", True)
-    weights = as_ranks(2, _train, tmp_path, 2, "ddp_find_unused_parameters_true", True)
-    torch.testing.assert_close(weights, [trained_on_cpu(3)] * 2)
+def test_an_unused_parameter_needs_no_option(tmp_path):
+    torch.testing.assert_close(as_ranks(2, _train, tmp_path, 2, "ddp", True), [trained_on_cpu(3)] * 2)

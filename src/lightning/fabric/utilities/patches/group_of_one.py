@@ -15,12 +15,15 @@ class _GroupOfOne(dist.ProcessGroup):
     """Its size is 1, so gathers and reductions add nothing. Its rank, broadcasts and barriers are the real ones."""
 
     def __init__(self, rank: int, broadcast: Callable, barrier: Callable, on_call: Callable[[str], None]) -> None:
-        super().__init__(rank, 1)  # type: ignore[call-arg,arg-type]
+        super().__init__(0, 1)  # type: ignore[call-arg,arg-type]
         self._broadcast, self._barrier, self._on_call = broadcast, barrier, on_call
         world, name = c10d._world, f"rank-{rank}-alone"
         world.pg_map[self] = (dist.get_backend() if dist.is_initialized() else "undefined", dist.HashStore())
         world.pg_names[self], world.pg_group_ranks[self] = name, {rank: rank}
-        self._name = name
+        self._name, self._rank = name, rank
+
+    def rank(self) -> int:
+        return self._rank
 
     @property
     def group_name(self) -> Any:

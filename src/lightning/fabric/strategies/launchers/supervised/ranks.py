@@ -92,15 +92,14 @@ class _TPURanks(_Ranks):
             return value.unsqueeze(0) if name == "all_gather" else value
 
         strategy, enter = self._strategy, self._holding.enter_context
+        rank = _RankHoldingAll(strategy.global_rank)
         methods = {name: self.apart()(getattr(strategy, name)) for name in _STILL_SHARED}
         methods.update({name: functools.partial(keep, name) for name in ("all_gather", "reduce")})
         if "_group" not in vars(self):
-            self._group = _GroupOfOne(
-                strategy.global_rank, methods["broadcast"], methods["barrier"], _collectives.enter
-            )
+            self._group = _GroupOfOne(rank, methods["broadcast"], methods["barrier"], _collectives.enter)
         enter(_overriding(self, holds_all=True))
         enter(_overriding(strategy, **methods))
-        enter(_overriding(strategy.cluster_environment, world_size=lambda: 1))
+        enter(_overriding(strategy.cluster_environment, world_size=lambda: 1, global_rank=lambda: rank))
         enter(self._in_default_group(self._group))
 
     @override
@@ -123,6 +122,31 @@ class _TPURanks(_Ranks):
     def stop(self, signal: int) -> None:
         _current.launch.board.request_stop(signal)
         _current.progress.stopping = True
+
+
+def _of_real_rank(name: str) -> Any:
+    return lambda rank, *args: getattr(rank.real_rank, f"__{name}__")(*args)
+
+
+class _RankHoldingAll(int):
+    """Compares and prints as the real rank, and is 0 as an index and in arithmetic.
+
+    So ``if rank == 0`` still picks one rank to write a file, while ``gathered[rank]``, ``rank * batch_size`` and
+    ``rows[rank::world_size]`` fit a world of one.
+
+    """
+
+    real_rank: int
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_of_real_rank, ("eq", "ne", "lt", "le", "gt", "ge"))
+    __bool__, __hash__, __format__, __repr__, __str__ = map(_of_real_rank, ("bool", "hash", "format", "repr", "str"))
+
+    def __new__(cls, rank: int) -> "_RankHoldingAll":
+        self = super().__new__(cls, 0)
+        self.real_rank = rank
+        return self
+
+    def __reduce__(self) -> tuple:
+        return int, (self.real_rank,)
 
 
 def _enter_collective(report: Callable[[str], None], name: str) -> None:

@@ -92,6 +92,7 @@ class _LoggerConnector(upstream._LoggerConnector, metaclass=Amend):
             is_validated = trainer.val_check_batch and (loop.batch_idx + 1) % trainer.val_check_batch == 0
             if is_written or is_monitored or is_validated or loop._is_training_done:
                 _share_step_values(trainer)
+            loop._results._batches += 1
             loop._results._is_past_first_step = not loop._is_training_done
         original(_LoggerConnector.on_batch_end)(self)
 

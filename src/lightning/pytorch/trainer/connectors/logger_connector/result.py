@@ -54,8 +54,9 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
     _graph_control = _GraphControl()
     # Whether values wait on their rank to be shared, with or without `sync_dist`
     _shares_values = False
-    # The keys whose step value is still this rank's own, in their order
-    _unshared: dict[str, None] = {}
+    # The keys whose step value is still this rank's own, with the batch in which each was last logged
+    _unshared: dict[str, int] = {}
+    _batches = 0
     # By point of a step, the keys that all ranks have agreed to reduce there
     _layouts: dict[Optional[str], list[str]] = {}
     _is_past_first_step = False
@@ -67,7 +68,7 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
         with self._graph_control.deferring_collectives():  # on a lazy device, `sync_dist` joins the step's graph
             original(_ResultCollection.update_metrics)(self, key, value, batch_size)
         if self._shares_values and _awaits_sharing(self[key], self.training):
-            self._unshared[key] = None
+            self._unshared[key] = self._batches
 
     def _take_unshared(self) -> list[str]:
         keys, self._unshared = list(self._unshared), {}

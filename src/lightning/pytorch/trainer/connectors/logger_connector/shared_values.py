@@ -51,21 +51,22 @@ def _share_step_values(trainer: "pl.Trainer", point: Optional[str] = None) -> No
     results = loop._results
     if ranks is None:
         return
-    keys = [key for key in results._unshared if point is None or results[key].meta.fx == "training_step"]
-    announced = ranks.try_gather(keys, "comparison of logged keys")
+    own = {key: batch for key, batch in results._unshared.items() if point is None or _is_of_step(results[key])}
+    announced = ranks.try_gather(own, "comparison of logged keys")
     if announced is None and (point is None or not results._is_past_first_step):
-        announced = ranks.gather(keys, "comparison of logged keys")
-    layout = results._layouts.get(point, [])
-    if announced is not None:
+        announced = ranks.gather(own, "comparison of logged keys")
+    is_everywhere = announced is not None and all(its == own for its in announced)
+    if announced is None:
+        layout = results._layouts.get(point, [])
+        counted = own.keys() & layout
+    else:
         layout = list(dict.fromkeys(key for its in announced for key in its))
-        if any(its != announced[0] for its in announced):
-            _add_missing(results, trainer, ranks.gather(_metas(results, keys), "alignment of logged values"))
-        kept = [key for key in layout if results[key].meta.fx == "training_step"]
-        earlier = results._layouts.get(point or "after the step", []) if results._is_past_first_step else []
-        results._layouts[point or "after the step"] = list(dict.fromkeys([*earlier, *kept]))
+        counted = {key for key in own if all(own[key] >= its.get(key, 0) for its in announced)}
+        if not is_everywhere:
+            _add_missing(results, trainer, ranks.gather(_metas(results, list(own)), "alignment of logged values"))
+        _keep_for_later_steps(results, layout, point or "after the step")
+    results._unshared = {key: batch for key, batch in results._unshared.items() if key not in own or key not in layout}
 
-    own = set(keys).intersection(layout)
-    is_everywhere = announced is not None and all(len(its) == len(layout) for its in announced)
     groups = defaultdict(list)
     for key in layout:
         groups[results[key].meta.reduce_fx.__name__].append(key)
@@ -77,10 +78,18 @@ def _share_step_values(trainer: "pl.Trainer", point: Optional[str] = None) -> No
                 reduce = partial(ranks.reduce, reduction=reduction)
                 values = control.reduce_together([_as_float(value, device) for value in latest], reduce)
             else:
-                values = _reduce_where_logged(latest, [key in own for key in group], reduction, trainer)
+                values = _reduce_where_logged(latest, [key in counted for key in group], reduction, trainer)
             for key, value in zip(group, values):
                 results[key]._forward_cache, results[key].has_reset = value, False
-    results._unshared = {key: None for key in results._unshared if key not in own}
+
+
+def _is_of_step(item: Any) -> bool:
+    return item.meta.fx == "training_step"
+
+
+def _keep_for_later_steps(results: Any, keys: list[str], point: str) -> None:
+    earlier = results._layouts.get(point, []) if results._is_past_first_step else []
+    results._layouts[point] = list(dict.fromkeys([*earlier, *(key for key in keys if _is_of_step(results[key]))]))
 
 
 def _as_float(value: Tensor, device: torch.device) -> Tensor:
