@@ -4,10 +4,12 @@ ifeq ($(BACKEND),xla)
 VENV ?= .venv
 PROJECT := .
 DEMO_TPU := v3-8
+SCRIPT_TPUS := 2x2 v5e-8 2x1x1
 else ifeq ($(BACKEND),torchtpu)
 VENV ?= .venv-torchtpu
 PROJECT := ./torchtpu
 DEMO_TPU := v4-8
+SCRIPT_TPUS := 2x1
 else
 $(error BACKEND is xla or torchtpu, not "$(BACKEND)")
 endif
@@ -27,7 +29,7 @@ PYTEST = timeout $(TIME_LIMIT) $(BIN)/python -m pytest $(ARGS)
 hash := \#
 SELECTION := $(addprefix --fix ,$(FIX)) $(addprefix --issue ,$(subst $(hash),,$(ISSUE)))
 
-.PHONY: test lint test-tpu test-stock test-libraries test-compile demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
+.PHONY: test lint test-tpu test-stock test-scripts test-libraries test-compile demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
 
 test: $(if $(ON_XLA),lint) $(VENV)/dev.installed
 	$(OFFLINE) $(PYTEST)
@@ -47,6 +49,10 @@ test-tpu: require-tpu $(VENV)/dev.installed
 # The tests of the three reports. With ALL=1 or on TorchTPU, every test that names what it meets on stock Lightning.
 test-stock: $(VENV)/dev.installed
 	$(OFFLINE) $(PYTEST) --stock $(if $(ALL),,$(if $(ON_XLA),-v -m report))
+
+test-scripts: $(VENV)/dev.installed
+	cd tests && for topology in $(or $(EMULATE),$(SCRIPT_TPUS)); do \
+		$(OFFLINE) timeout 7200 $(BIN)/python -m tests_end_to_end.scripts $$topology $(ARGS) || exit; done
 
 # The libraries have an environment of their own, so that their pins can't affect the other tests
 test-libraries: $(VENV)-libraries/installed

@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 from benchmarks import workloads
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import BasePredictionWriter, TQDMProgressBar
+from lightning.pytorch.strategies import XLAStrategy
 
 _QUIET = {"accelerator": "tpu", "logger": False, "enable_checkpointing": False, "enable_model_summary": False}
 
@@ -64,6 +65,36 @@ def evaluate(batches: int) -> None:
     trainer.validate(_Module(), workloads.Rows(8 * batches).loader(8), verbose=False)
     compilations, seconds = workloads.counter("CompileTime")
     workloads.report(compilations=compilations, seconds=seconds)
+
+
+class _Collector(_Module):
+    """Logs, and appends to lists for a metric of the whole epoch. The sanity check compiles, and is not timed."""
+
+    def on_validation_start(self) -> None:
+        self.scores: list[torch.Tensor] = []
+        self.labels: list[torch.Tensor] = []
+        self.start, self.megabytes = time.perf_counter(), workloads.peak_megabytes()
+
+    def validation_step(self, batch: torch.Tensor) -> None:
+        outputs = self.network(batch)
+        self.log("loss", (outputs - batch).square().mean())
+        self.scores.append(outputs[:, 0])
+        self.labels.append(batch[:, 0] > 0.5)
+
+    def on_validation_epoch_end(self) -> None:
+        scores, labels = (torch.cat([part.cpu() for part in parts]) for parts in (self.scores, self.labels))
+        self.log("margin", scores[labels].mean() - scores[~labels].mean())
+
+    def on_validation_end(self) -> None:
+        if self.trainer.is_global_zero and not self.trainer.sanity_checking:
+            growth = workloads.peak_megabytes() - self.megabytes
+            workloads.report(seconds=time.perf_counter() - self.start, **{"added MB": growth})
+
+
+def collect(rows: int, **options: Any) -> None:
+    strategy = XLAStrategy(**options)
+    trainer = Trainer(**_QUIET, strategy=strategy, max_steps=1, val_check_interval=1, enable_progress_bar=False)
+    trainer.fit(_Collector(), DataLoader(*workloads.dataset("mlp")), workloads.Rows(rows).loader(100))
 
 
 class _Writer(BasePredictionWriter):

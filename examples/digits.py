@@ -24,7 +24,7 @@ class Classifier(L.LightningModule):
 
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
         loss = torch.nn.functional.cross_entropy(self.network(batch[0]), batch[1])
-        self.log("train_loss", loss, prog_bar=True, sync_dist=True)
+        self.log("train_loss", loss, prog_bar=True)
         return loss
 
     def test_step(self, batch: list[torch.Tensor]) -> None:

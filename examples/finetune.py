@@ -147,12 +147,12 @@ class Classifier(L.LightningModule):
 
     def training_step(self, batch: dict[str, Tensor]) -> Tensor:
         loss = torch.nn.functional.cross_entropy(self(batch), batch["label"])
-        self.log("train_loss", loss, prog_bar=True, sync_dist=True)
+        self.log("train_loss", loss, prog_bar=True)
         return loss
 
     def validation_step(self, batch: dict[str, Tensor]) -> None:
         right = self(batch).argmax(1) == batch["label"]
-        self.log("accuracy", right.float().mean(), prog_bar=True, sync_dist=True)
+        self.log("accuracy", right.float().mean(), prog_bar=True)
 
     def predict_step(self, batch: dict[str, Tensor]) -> Tensor:
         return self(batch).softmax(1)

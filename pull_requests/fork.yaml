@@ -18,9 +18,10 @@ changelog:
     - Fixed hangs, lost errors and lost state in launches on a TPU, and files that a kill left truncated
   pytorch:
     - >-
-      Added `XLASPMDStrategy`, `BasePredictionWriter(gather=...)`, `XLAStrategy(pad_eval=False)`,
+      Added `XLASPMDStrategy`, `BasePredictionWriter(gather=...)`, `XLAStrategy(pad_eval=...)`,
       `precision='bf16-mixed'` on XLA, and support for TorchTPU
     - Changed collectives, gradient averaging, buffers and true half precision on XLA to behave as with DDP
+    - Changed batches, logged values and evaluation on several TPU cores to be those of one device
     - Changed prediction on several TPU cores to gather all predictions, for writers and for `Trainer.predict`
     - Fixed hangs, and lost logs, weights and state in launches on a TPU, and `self.log` costing XLA graphs
 docs:
@@ -28,12 +29,11 @@ docs:
     On a TPU host, ``strategy="xla_spmd"`` shards parameters, gradients and optimizer state over all chips. The script
     sees one device, so its batch size is the global one.
   source-pytorch/accelerators/tpu_intermediate.rst: |
-    ----------------
-    Exact evaluation
-    ----------------
-    To give all cores equal shares, a few validation and test rows are repeated. To count each row once, pass
-    ``Trainer(strategy=XLAStrategy(pad_eval=False))``. Cores may then run different numbers of steps, so a step can't hold
-    a collective.
+    --------------------
+    One device's results
+    --------------------
+    The cores are dealt the batches of one device, logged values cover all cores, and evaluation counts each row once.
+    ``Trainer(strategy=XLAStrategy(pad_eval=True))`` evaluates as DDP does, with a few rows repeated.
   source-pytorch/accelerators/tpu_advanced.rst: |
     Models larger than one chip
     ---------------------------

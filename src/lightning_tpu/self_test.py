@@ -31,7 +31,7 @@ class _Line(LightningModule):
         return (self.slope - 1).square() + 0 * batch.sum()
 
     def validation_step(self, batch: torch.Tensor) -> None:
-        self.log("val_loss", self.training_step(batch), sync_dist=True)
+        self.log("val_loss", self.training_step(batch))
 
     def predict_step(self, batch: torch.Tensor) -> torch.Tensor:
         return batch + 1

@@ -1,9 +1,10 @@
-"""Runs a script on every core and on one CPU device, at the same global batch, and compares what it returns.
+"""Runs a script on every core and on one CPU device, at the same global batch, and compares results and logs.
 
 Most scripts take one optimizer step for each epoch, so that the order of the rows doesn't matter. They use plain SGD,
 since Adam would take the same step for a gradient of the wrong size.
 """
 
+import csv
 import os
 import pickle
 from dataclasses import dataclass
@@ -13,11 +14,11 @@ import pytest
 import torch
 
 from lightning.pytorch import seed_everything
+from lightning.pytorch.loggers import CSVLogger
 from lightning_tpu.isolation import run_in_fork
 from tests_pytorch.helpers.xla import world_size
 
 ROWS = 32
-QUIET = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
 TOLERANCE = {"atol": 2e-5, "rtol": 1e-4}
 
 
@@ -33,6 +34,12 @@ class Setup:
     @property
     def hardware(self):
         return {"accelerator": self.accelerator, "devices": self.devices}
+
+    @property
+    def options(self):
+        """For a Trainer."""
+        quiet = {"enable_progress_bar": False, "enable_model_summary": False}
+        return {**self.hardware, **quiet, "logger": CSVLogger("."), "log_every_n_steps": 1}
 
 
 def compare(script):
@@ -57,7 +64,8 @@ def _run(name, script, setup):
     def run():
         os.chdir(folder)
         seed_everything(0, verbose=False)
-        (folder / "result").write_bytes(pickle.dumps(script(setup)))
+        result = script(setup)
+        (folder / "result").write_bytes(pickle.dumps({**result, "logged": _logged(folder)}))
 
     if setup.accelerator == "cpu":
         failure = run_in_fork(run, 120)
@@ -65,6 +73,17 @@ def _run(name, script, setup):
     else:  # in the test's own process, which is the emulated host
         run()
     return pickle.loads((folder / "result").read_bytes())
+
+
+def _logged(folder):
+    """The values of each column, over every ``metrics.csv`` of the run."""
+    columns = {}
+    for path in sorted(folder.rglob("metrics.csv")):
+        for row in csv.DictReader(path.read_text().splitlines()):
+            for name, value in row.items():
+                if value:
+                    columns.setdefault(name, []).append(float(value))
+    return columns
 
 
 def weights(module):

@@ -21,7 +21,9 @@ class NotingModel(L.LightningModule):
     def training_step(self, batch):
         with open(f"rows-{self.global_rank}", "a") as file:
             file.writelines(f"{self.global_step} {number}\n" for number in batch["number"].tolist())
-        return torch.nn.functional.mse_loss(self.layer(batch["inputs"])[:, 0], batch["target"])
+        loss = torch.nn.functional.mse_loss(self.layer(batch["inputs"])[:, 0], batch["target"])
+        self.log("loss", loss, on_step=False, on_epoch=True, batch_size=len(batch["target"]))
+        return loss
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), self.lr)

@@ -3,7 +3,7 @@ import torch
 from darts import TimeSeries
 from darts.models import NBEATSModel
 
-from tests_libraries.comparison import QUIET, ROWS, compare, waves, weights
+from tests_libraries.comparison import ROWS, compare, waves, weights
 
 
 @pytest.mark.tpu
@@ -24,7 +24,7 @@ def test_fit_predict_and_load_the_best_checkpoint():
             model_name="waves",
             work_dir=".",
             save_checkpoints=True,
-            pl_trainer_kwargs={**setup.hardware, **QUIET},
+            pl_trainer_kwargs=setup.options,
         )
         model.fit(series, val_series=series)
         loss = model.trainer.callback_metrics["val_loss"]
@@ -36,4 +36,6 @@ def test_fit_predict_and_load_the_best_checkpoint():
             "best": weights(NBEATSModel.load_from_checkpoint("waves", ".", best=True).model),
         }
 
-    assert len(compare(script)["forecasts"]) == 11
+    result = compare(script)
+    assert len(result["forecasts"]) == 11
+    assert len(result["logged"]["val_loss"]) == 3

@@ -5,7 +5,7 @@ from lightly.models.modules import SimCLRProjectionHead
 from torch.utils.data import DataLoader, TensorDataset
 
 import lightning as L
-from tests_libraries.comparison import QUIET, ROWS, compare
+from tests_libraries.comparison import ROWS, compare
 
 
 class TwoViews(L.LightningModule):
@@ -19,7 +19,7 @@ class TwoViews(L.LightningModule):
         embeddings = [self.head(self.backbone(view)) for view in batch]
         with self.device:  # NTXentLoss would index a mask on the CPU with the device's tensors, which torch_xla can't
             loss = self.loss(*embeddings)
-        self.log("loss", loss, sync_dist=True)
+        self.log("loss", loss)
         return loss
 
     def configure_optimizers(self):
@@ -33,8 +33,8 @@ def test_a_loss_over_the_global_batch(loss):
         images = torch.randn(ROWS, 3, 4, 4)
         views = TensorDataset(images, images + torch.randn_like(images) / 2)
         model = TwoViews(loss(gather_distributed=True), setup.lr)
-        trainer = L.Trainer(max_epochs=2, sync_batchnorm=True, **setup.hardware, **QUIET)
+        trainer = L.Trainer(max_epochs=2, sync_batchnorm=True, **setup.options)
         trainer.fit(model, DataLoader(views, setup.batch_size))
         return {"loss": trainer.callback_metrics["loss"], "weights": model.state_dict()}
 
-    compare(script)
+    assert len(compare(script)["logged"]["loss"]) == 2

@@ -3,7 +3,7 @@ from litdata import StreamingDataLoader, StreamingDataset
 from litdata.streaming import Cache
 
 import lightning as L
-from tests_libraries.comparison import QUIET, ROWS, compare, weights
+from tests_libraries.comparison import ROWS, compare, weights
 from tests_libraries.rows import NotingModel, row, take_rows
 
 
@@ -23,7 +23,7 @@ def test_each_row_goes_to_one_rank(workers):
         chunks.merge()
 
         model = NotingModel(setup.lr)
-        trainer = L.Trainer(max_epochs=2, accumulate_grad_batches=setup.batch_size // 2, **setup.hardware, **QUIET)
+        trainer = L.Trainer(max_epochs=2, accumulate_grad_batches=setup.batch_size // 2, **setup.options)
         trainer.fit(model, Data())
         return {"rows": take_rows(), "weights": weights(model)}
 

@@ -5,7 +5,7 @@ from neuralforecast import NeuralForecast
 from neuralforecast.losses.pytorch import MSE
 from neuralforecast.models import MLP
 
-from tests_libraries.comparison import QUIET, ROWS, compare, waves, weights
+from tests_libraries.comparison import ROWS, compare, waves, weights
 
 
 @pytest.mark.tpu
@@ -24,8 +24,7 @@ def test_fit_and_predict():
             windows_batch_size=None,  # every window, and not a random few
             learning_rate=setup.lr,
             optimizer=torch.optim.SGD,
-            **setup.hardware,
-            **QUIET,
+            **setup.options,
         )
         forecaster = NeuralForecast([model], freq=1)
         forecaster.fit(table, val_size=2)
@@ -36,4 +35,6 @@ def test_fit_and_predict():
             "weights": weights(trained),
         }
 
-    assert len(compare(script)["forecasts"]) == 2 * ROWS
+    result = compare(script)
+    assert len(result["forecasts"]) == 2 * ROWS
+    assert len(result["logged"]["train_loss_step"]) == 3

@@ -1,9 +1,10 @@
 import pandas as pd
 import pytest
-from pytorch_forecasting import NHiTS, TimeSeriesDataSet
+import torch
+from pytorch_forecasting import MAE, SMAPE, NHiTS, TimeSeriesDataSet
 
 import lightning as L
-from tests_libraries.comparison import QUIET, ROWS, compare, waves, weights
+from tests_libraries.comparison import ROWS, compare, waves, weights
 
 
 @pytest.mark.tpu
@@ -28,17 +29,19 @@ def test_fit_and_predict():
             hidden_size=8,
             n_blocks=[1],
             n_layers=1,
+            logging_metrics=torch.nn.ModuleList([MAE(), SMAPE()]),  # a batch's RMSE depends on the batch size
         )
-        trainer = L.Trainer(max_epochs=2, num_sanity_val_steps=0, **setup.hardware, **QUIET)
-        loaders = (dataset.to_dataloader(train, setup.batch_size) for train in (True, False))
-        trainer.fit(model, *loaders)
+        trainer = L.Trainer(max_epochs=2, num_sanity_val_steps=0, **setup.options)
+        trainer.fit(model, dataset.to_dataloader(True, setup.batch_size), dataset.to_dataloader(False, 5))
 
         best = NHiTS.load_from_checkpoint(trainer.checkpoint_callback.best_model_path, weights_only=False)
-        prediction = best.predict(dataset, batch_size=4, return_index=True, trainer_kwargs={**setup.hardware, **QUIET})
+        prediction = best.predict(dataset, batch_size=4, return_index=True, trainer_kwargs=setup.options)
         return {
             "forecasts": prediction.output,
             "series": prediction.index["series"].tolist(),
             "weights": weights(model),
         }
 
-    assert compare(script)["series"] == list(range(ROWS))
+    result = compare(script)
+    assert result["series"] == list(range(ROWS))
+    assert {"train_loss_epoch", "val_loss", "val_SMAPE"} <= result["logged"].keys()

@@ -35,7 +35,9 @@ def test_fit_evaluate_and_predict():
             verbose=False,
         )
         model.fit(train, validation)
+        monitored = dict(model.trainer.callback_metrics)
         (scores,) = model.evaluate(validation, verbose=False)
-        return {"scores": scores, "predictions": model.predict(validation).to_numpy(), "weights": weights(model.model)}
+        predictions = model.predict(validation).to_numpy()
+        return {"monitored": monitored, "scores": scores, "predictions": predictions, "weights": weights(model.model)}
 
     assert len(compare(script)["predictions"]) == ROWS

@@ -5,7 +5,7 @@ from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 
 import lightning as L
 from lightning.pytorch.callbacks import ModelCheckpoint
-from tests_libraries.comparison import QUIET, ROWS, compare, weights
+from tests_libraries.comparison import ROWS, compare, weights
 from tests_libraries.rows import NotingModel, row, take_rows
 
 
@@ -22,9 +22,9 @@ def test_training_resumes_at_the_exact_batch(workers):
 
         whole, resumed = NotingModel(setup.lr), NotingModel(setup.lr)
         saver = ModelCheckpoint(".", "{step}", every_n_train_steps=3, save_top_k=-1)
-        L.Trainer(max_epochs=1, callbacks=saver, **setup.hardware, **QUIET).fit(whole, Data())
+        L.Trainer(max_epochs=1, callbacks=saver, **setup.options).fit(whole, Data())
         rows = take_rows()
-        trainer = L.Trainer(max_epochs=1, enable_checkpointing=False, **setup.hardware, **QUIET)
+        trainer = L.Trainer(max_epochs=1, enable_checkpointing=False, **setup.options)
         trainer.fit(resumed, Data(), ckpt_path="step=3.ckpt")
         return {"rows": rows, "resumed rows": take_rows(), "weights": weights(whole), "resumed": weights(resumed)}
 

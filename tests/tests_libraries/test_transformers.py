@@ -5,7 +5,7 @@ from torch.utils.data import DataLoader
 from transformers import LlamaConfig, LlamaForCausalLM, default_data_collator
 
 import lightning as L
-from tests_libraries.comparison import QUIET, ROWS, compare, weights
+from tests_libraries.comparison import ROWS, compare, weights
 
 
 def base_model():
@@ -41,7 +41,7 @@ class LanguageModel(L.LightningModule):
 
     def training_step(self, batch):
         loss = self.model(**batch).loss
-        self.log("loss", loss, sync_dist=True, batch_size=len(batch["labels"]))
+        self.log("loss", loss, batch_size=len(batch["labels"]))
         return loss
 
     def predict_step(self, batch):
@@ -55,13 +55,13 @@ class LanguageModel(L.LightningModule):
 def test_lora_with_gradient_checkpointing_in_a_trainer():
     def script(setup):
         module = LanguageModel(setup.lr)
-        trainer = L.Trainer(max_epochs=3, **setup.hardware, **QUIET)
+        trainer = L.Trainer(max_epochs=3, **setup.options)
         trainer.fit(module, texts(setup.batch_size))
         loss = trainer.callback_metrics["loss"]
         logits = [output.logits for output in trainer.predict(module, texts(6))]
         return {"loss": loss, "logits": logits, "weights": weights(saved_and_loaded(module.model))}
 
-    compare(script)
+    assert len(compare(script)["logged"]["loss"]) == 3
 
 
 @pytest.mark.tpu

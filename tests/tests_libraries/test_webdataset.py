@@ -3,7 +3,7 @@ import webdataset as wds
 from torch.utils.data import DataLoader
 
 import lightning as L
-from tests_libraries.comparison import QUIET, ROWS, compare, weights
+from tests_libraries.comparison import ROWS, compare, weights
 from tests_libraries.rows import NotingModel, row, take_rows
 
 
@@ -18,7 +18,7 @@ def test_each_shard_goes_to_one_rank(workers):
         dataset = shards.decode().map(lambda sample: sample["pth"])
 
         model = NotingModel(setup.lr)
-        trainer = L.Trainer(max_epochs=2, accumulate_grad_batches=setup.batch_size // 2, **setup.hardware, **QUIET)
+        trainer = L.Trainer(max_epochs=2, accumulate_grad_batches=setup.batch_size // 2, **setup.options)
         trainer.fit(model, DataLoader(dataset, batch_size=2, num_workers=workers))
         return {"rows": take_rows(), "weights": weights(model)}
 

@@ -29,8 +29,9 @@ class Sharded(TiedModule):
     def configure_model(self):
         from torch.distributed.fsdp import FSDPModule, fully_shard
 
-        if not isinstance(self.network, FSDPModule):
-            fully_shard(self.network, mesh=self.device_mesh["data_parallel"])
+        mesh = self.device_mesh["data_parallel"]
+        if mesh.size() > 1 and not isinstance(self.network, FSDPModule):
+            fully_shard(self.network, mesh=mesh)
 
     def predict_step(self, batch):
         return self.network(batch)

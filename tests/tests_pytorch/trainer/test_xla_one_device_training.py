@@ -339,3 +339,18 @@ def test_a_tally_of_training_is_named_once(tmp_path):
     warnings.simplefilter("always")
     tpu_trainer(tmp_path, max_epochs=2).fit(Tallying(), DataLoader(torch.arange(float(world_size()))))
     assert messages().count("`Tallying.total` covers only the rows that one rank has trained on") == 1
+
+
+class Tokens(Pulled):
+    """The recipe of the docs, where a label of -100 is no token."""
+
+    def training_step(self, batch):
+        is_token = batch != -100
+        total = ((self.weight - batch).square() * is_token).sum()
+        return total / self.all_gather(is_token.sum()).float().mean()
+
+
+def test_a_mean_over_tokens_weighs_each_alike(tmp_path):
+    rows = torch.tensor([[1.0, -100, -100], [2, 3, 6]] * (world_size() // 2))
+    tpu_trainer(tmp_path, max_epochs=1).fit(model := Tokens(), DataLoader(rows))
+    assert model.weight.item() == pytest.approx(0.1 * 2 * 3)

@@ -28,6 +28,16 @@ class TorchTPUModelParallelStrategy(_TorchTPURanks, ModelParallelStrategy):
         self.lightning_module.zero_grad()  # or PyTorch makes no state for a new optimizer, and so loads none
         return super().load_checkpoint(*args, **kwargs)
 
+    @override
+    def teardown(self) -> None:
+        from torch.distributed.fsdp import FSDPModule
+
+        # A forward without a backward leaves whole copies in the place of the parameters that the move has to keep
+        for module in self.lightning_module.modules() if self.lightning_module is not None else ():
+            if isinstance(module, FSDPModule):
+                module.reshard()
+        super().teardown()
+
 
 class TorchTPUShardedStrategy(TorchTPUModelParallelStrategy):
     """Also gives the batches, logged values and predictions of one device."""
