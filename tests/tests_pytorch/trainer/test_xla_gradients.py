@@ -42,7 +42,7 @@ class Heads(Regression):
     def training_step(self, batch, batch_idx):
         if self.device.type == "xla":
             return self.share(*batch, self.global_rank, batch_idx)
-        shares = [(batch[0][rank :: self.ranks], batch[1][rank :: self.ranks], rank) for rank in range(self.ranks)]
+        shares = zip(batch[0].chunk(self.ranks), batch[1].chunk(self.ranks), range(self.ranks))
         return sum(self.share(*share, batch_idx) for share in shares) / self.ranks
 
     def share(self, inputs, targets, rank, batch_idx):

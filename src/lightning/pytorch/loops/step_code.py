@@ -67,11 +67,8 @@ class _StepCode:
 def _unwrapped(member: Any) -> Any:
     if isinstance(member, (property, functools.cached_property)):
         member = member.fget if isinstance(member, property) else member.func
-    return (
-        inspect.unwrap(member)
-        if isinstance(member, (staticmethod, classmethod)) or inspect.isfunction(member)
-        else None
-    )
+    is_function = isinstance(member, (staticmethod, classmethod)) or inspect.isfunction(member)
+    return inspect.unwrap(member) if is_function else None
 
 
 def _reach(names: Sequence[str], methods: dict[str, list[Any]]) -> Iterator[_Uses]:
@@ -103,7 +100,7 @@ def _uses_in(code: CodeType) -> _Uses:
     constants = {
         item for each in code.co_consts for item in (each if type(each) is tuple else [each]) if type(item) is str
     }
-    uses = _Uses(*(set() for _ in _Uses._fields))  # type: Any
+    uses: Any = _Uses._make(set() for _ in _Uses._fields)
     uses.names.update(code.co_names, constants)
     if not {"getattr", "hasattr"}.isdisjoint(code.co_names):
         uses.reads.update(constants)

@@ -135,7 +135,7 @@ class TorchTPUStrategy(_InSupervisedWorkers, TorchTPUDDPStrategy):
             _average_gradients({"the optimizer": optimizer})  # those that have changed since, or were put off
             return loss
 
-        steers = _steers_by_loss(type(optimizer))
+        steers = _steers_by_loss(type(optimizer))  # type: ignore[arg-type]
         return super().optimizer_step(
             optimizer, partial(_with_mean_loss, run_and_average) if steers else run_and_average, *args, **kwargs
         )

@@ -50,7 +50,7 @@ class _GroupOfOne(dist.ProcessGroup):
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Any:
         return self._write("all_gather_into_tensor", [output], [tensor])
 
-    _allgather_base = all_gather_single  # its name before PyTorch 2.13
+    _allgather_base = all_gather_single  # type: ignore[assignment]  # its name before PyTorch 2.13
 
     def gather(self, outputs: Any, inputs: Any, opts: Any) -> Any:  # type: ignore[override]
         return self._write("gather", outputs[0] if outputs else [], inputs)

@@ -3,7 +3,7 @@
 import operator
 import random
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Optional
 
@@ -18,7 +18,7 @@ from torchmetrics import Metric
 from lightning.pytorch.callbacks import Callback
 from lightning.pytorch.utilities.libraries import _is_framework_class, _is_installed, _package_of
 
-_Path = tuple[Hashable, ...]  # the same on all ranks. It starts with a root's place and class.
+_Path = tuple[Any, ...]  # the same on all ranks. It starts with a root's place and class.
 _ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device))
 _DATA = (list, dict, tuple, set, deque, Tensor, np.ndarray, np.generic, *_ATOMS)
 _GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.Generator)
@@ -108,7 +108,7 @@ class _State:
 
 
 def _name_of(path: _Path) -> str:
-    (_, root), *rest = path  # type: ignore[misc]
+    (_, root), *rest = path
     parts = [part for part in rest if part not in ("__dict__", "_buffers", "_modules")]
     return root + "".join(f".{part}" if str(part).isidentifier() else f"[{part!r}]" for part in parts)
 

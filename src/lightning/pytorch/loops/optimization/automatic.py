@@ -50,6 +50,6 @@ class _AutomaticOptimization(upstream._AutomaticOptimization, metaclass=Amend):
         if _may_skip(strategy := self.trainer.strategy):
             output = upstream.call._call_strategy_hook(self.trainer, "training_step", *kwargs.values())
             strategy.post_training_step()
-            return self.output_result_cls.from_training_step_output(output, self.trainer.accumulate_grad_batches)
+            return self.output_result_cls.from_training_step_output(output, self.trainer.accumulate_grad_batches)  # type: ignore[return-value]
 
         return original(_AutomaticOptimization._training_step)(self, kwargs)
