@@ -19,7 +19,7 @@ class Data:
     @classmethod
     def draw(cls, dice, ranks, trains):
         order, size = dice.choice(SAMPLERS + SELF_SHARDING), dice.choice((1, 2, 3))
-        if order == "distributed sampler":  # whose batches are one device's only at this size, and which pads
+        if order == "distributed sampler" and trains:  # whose batches are one device's only at this size
             return cls(order, ranks * dice.randint(1, 3), 1, False)
         if order == "sharding stream" and trains:
             return cls(order, ranks * size * dice.randint(1, 3), size, False)

@@ -200,12 +200,12 @@ def test_an_end_hook_that_gathers_counts_nothing_twice(tmp_path):
 
 class OwnSampler(Collecting):
     def test_dataloader(self):
-        rows = torch.arange(3.0 * world_size())
-        return DataLoader(rows, sampler=DistributedSampler(rows, self.trainer.world_size, self.global_rank, False))
+        rows = torch.arange(5.0 * world_size() + 1)
+        return DataLoader(rows, 2, sampler=DistributedSampler(rows, self.trainer.world_size, self.global_rank, False))
 
 
 def sums(self, batch, index):
-    self.count += batch.item()
+    self.count += batch.sum().item()
 
 
 @pytest.mark.parametrize("collect", [appends, sums])
@@ -214,6 +214,32 @@ def test_a_distributed_sampler_counts_nothing_twice(collect, tmp_path):
         return self.meter.values, self.trainer.strategy.reduce(torch.tensor(self.count), reduce_op="sum").item()
 
     _compare(_case(collect, result, OwnSampler), tmp_path, lambda: None)
+
+
+class Shuffled(LightningModule):
+    def predict_dataloader(self):
+        rows = torch.arange(5.0 * world_size() + 1)
+        return DataLoader(
+            rows, batch_size=2, sampler=DistributedSampler(rows, self.trainer.world_size, self.global_rank)
+        )
+
+    def test_dataloader(self):
+        loader = self.predict_dataloader()
+        return DataLoader(loader.dataset, batch_sampler=loader.batch_sampler)
+
+    def test_step(self, batch):
+        self.log_dict({"rows": batch.sum(), "first rows": batch[0]}, reduce_fx="sum")
+
+    def predict_step(self, batch):
+        return batch.tolist()
+
+
+@pytest.mark.parametrize("injects", [True, False])
+@pytest.mark.parametrize("stage", ["test", "predict"])
+def test_a_distributed_sampler_gives_the_batches_of_one_device(stage, injects, tmp_path):
+    trainers = (make(tmp_path, use_distributed_sampler=injects) for make in (tpu_trainer, cpu_trainer))
+    found, expected = (getattr(trainer, stage)(Shuffled()) for trainer in trainers)
+    assert found == expected
 
 
 class WithMetrics(Collecting):

@@ -13,6 +13,7 @@ from lightning.fabric.utilities.sharing.choice import _share
 from lightning.fabric.utilities.sharing.loader import _SharedLoader, _Way
 from lightning.fabric.utilities.sharing.sampled import _is_same_on_all_ranks
 from lightning.fabric.utilities.sharing.streamed import _StreamedLoader
+from lightning.fabric.utilities.sharing.undistributed import _is_undistributed
 from lightning.pytorch.utilities.rank_zero import rank_zero_warn
 
 
@@ -22,7 +23,7 @@ def _share_for_stage(loader: Any, module: Optional["pl.LightningModule"]) -> Any
     if trainer is None or (ranks := _ranks_of(strategy := trainer.strategy)) is None:
         return loader
     is_padded = trainer.training or (strategy._pad_eval is True and not trainer.predicting)
-    distributes = trainer._accelerator_connector.use_distributed_sampler
+    distributes = trainer._accelerator_connector.use_distributed_sampler or _is_undistributed(loader)
     way = _Way.EVEN if is_padded else _Way.EXACT
     shared = _share(loader, ranks, way, distributes and not trainer.predicting, strategy._sharded_streams)
     if isinstance(shared, _StreamedLoader):

@@ -6,6 +6,7 @@ from torch.utils.data import DataLoader
 
 from lightning.fabric.utilities.data import sized_len
 from lightning.fabric.utilities.ranks import _ranks_of
+from lightning.fabric.utilities.sharing.undistributed import _is_undistributed, _undistributed
 from lightning.pytorch.trainer.connectors import data_connector as upstream
 from lightning.pytorch.trainer.states import RunningStage
 from lightning_tpu.graft import Amend, original
@@ -15,6 +16,8 @@ class _DataConnector(upstream._DataConnector, metaclass=Amend):
     _warned_of_padding = False
 
     def _prepare_dataloader(self, dataloader: object, shuffle: bool, mode: RunningStage) -> object:
+        if (ranks := _ranks_of(self.trainer.strategy)) is not None and self._counts_rows_once(mode):
+            dataloader = _undistributed(dataloader, ranks)
         if mode == RunningStage.PREDICTING and self._deals_batches(dataloader):
             from lightning.pytorch.loops.prediction_sharding import _deal_batches
 
@@ -23,6 +26,11 @@ class _DataConnector(upstream._DataConnector, metaclass=Amend):
             return _deal_batches(dataloader, self.trainer)  # type: ignore[arg-type]
 
         return original(_DataConnector._prepare_dataloader)(self, dataloader, shuffle, mode)
+
+    def _counts_rows_once(self, mode: RunningStage) -> bool:
+        if mode == RunningStage.PREDICTING:
+            return getattr(self.trainer.predict_loop._gatherer, "is_active", False)
+        return mode != RunningStage.TRAINING and self.trainer.strategy._pad_eval is not True
 
     def _deals_batches(self, dataloader: object) -> bool:
         gatherer = self.trainer.predict_loop._gatherer
@@ -44,4 +52,7 @@ class _DataConnector(upstream._DataConnector, metaclass=Amend):
         trainer = self.trainer
         if _ranks_of(trainer.strategy) is not None and (not trainer.predicting or trainer.predict_loop._runs_whole):
             return False
+        if _is_undistributed(dataloader):
+            return True
+
         return original(_DataConnector._requires_distributed_sampler)(self, dataloader)
