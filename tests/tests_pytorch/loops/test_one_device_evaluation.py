@@ -274,6 +274,22 @@ def test_torchmetrics_count_each_row_once(model_class, rows, tmp_path):
     _compare(model_class, tmp_path, lambda: DataLoader(torch.arange(float(rows)), 3))
 
 
+class GathersAMetric(Collecting):
+    def __init__(self):
+        super().__init__()
+        self.total = SumMetric("disable")
+
+    def collect(self, batch, index):
+        self.total.update(batch)
+
+    def result(self):
+        return [self.all_gather(value).sum().item() for value in (self.total.sum_value, self.total.compute())]
+
+
+def test_a_gather_of_a_metric_counts_nothing_twice(tmp_path):
+    _compare(GathersAMetric, tmp_path)
+
+
 class LogsSteps(LightningModule):
     def test_step(self, batch, batch_idx, dataloader_idx):
         self.log("mean", batch.mean(), on_step=True)

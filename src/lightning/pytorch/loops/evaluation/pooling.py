@@ -41,15 +41,15 @@ class _Pool:
             self._lengths[id(metric), name].append((position, len(getattr(metric, name))))
 
     @contextmanager
-    def pooled(self) -> Iterator[None]:
-        """A collective. Afterwards, the ranks' states again add up to the whole."""
+    def pooled(self) -> Iterator[bool]:
+        """A collective. Gives whether any metric holds a state. Afterwards, the states again add up to the whole."""
         ranks = self._ranks.gather(self._shares(), "gather of metrics") if self._metrics else []
         with ExitStack() as stack:
             for path, metric in self._metrics.items():
                 stack.enter_context(_overriding(metric, sync_on_compute=False, _to_sync=False))
                 if metric._defaults:
                     stack.enter_context(self._holding(metric, [shares[path] for shares in ranks if path in shares]))
-            yield
+            yield any(ranks)
 
     def _shares(self) -> dict[_Path, _Share]:
         # The metrics of a collection may share the state of one, which alone counts the updates

@@ -232,7 +232,7 @@ class _Evaluation:
         if obstacle is not None:
             raise _CantSpread(obstacle)
 
-        self._stack.enter_context(self._pool.pooled())
+        has_collected |= self._stack.enter_context(self._pool.pooled())
         self._rows.write(counts)
         _share_epoch_values(loop._results, self._trainer)
         for index in sorted({0, *counts}):
