@@ -4,7 +4,7 @@ ifeq ($(BACKEND),xla)
 VENV ?= .venv
 PROJECT := .
 DEMO_TPU := v3-8
-SCRIPT_TPUS := 2x2 v5e-8 2x1x1
+SCRIPT_TPUS := 2x2 v5e-8 2x1x2
 else ifeq ($(BACKEND),torchtpu)
 VENV ?= .venv-torchtpu
 PROJECT := ./torchtpu

@@ -20,7 +20,7 @@ jobs:
         include:
           - { backend: xla, topology: 2x2 }
           - { backend: xla, topology: v5e-8 }
-          - { backend: xla, topology: 2x1x1 }
+          - { backend: xla, topology: 2x1x2 }
           - { backend: torchtpu, topology: 2x1, pin: torch==2.13.0 }
     steps:
       - uses: actions/checkout@v4

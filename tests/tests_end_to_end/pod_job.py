@@ -18,7 +18,7 @@ MAIN_PID = os.getpid()
 
 class Model(Regression):
     def on_validation_epoch_end(self):
-        self.log("rank", float(self.global_rank))
+        self.log("rank", float(self.global_rank), rank_zero_only=True)
 
     on_test_epoch_end = on_validation_epoch_end
 

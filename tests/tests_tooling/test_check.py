@@ -75,7 +75,7 @@ def test_it_runs_the_first_steps_of_each_stage_and_changes_no_file(tmp_path_fact
     assert sorted(os.listdir()) == ["out", "report.json", "script.py"]
     stages = {stage["name"]: stage for stage in report["stages"]}
     steps = {name: stage["steps"] for name, stage in stages.items()}
-    assert steps == {"fit": 4, "validation in fit": 2 + 4, "test": 4, "predict": 4}
+    assert steps == {"fit": 4, "validation in fit": 1 + 4, "test": 4, "predict": 4}
     assert [stages["fit"]["step"][name] for name in ("graphs", "reads", "fallbacks")] == [1, 0, []]
     assert not any(stage["recompiling"] for stage in stages.values())
     assert f"{line_of('batch.sum().item()')}: 1 graph, 1 read" in output
