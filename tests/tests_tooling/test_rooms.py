@@ -56,7 +56,7 @@ def test_layers_patches_and_circles_fail_the_lint(files, problem):
 
 def test_each_patch_is_in_the_list_of_its_folder():
     indices = list(EDITS.rglob("patches/index.py"))
-    assert len(indices) == 3
+    assert len(indices) == 4
     for index in indices:
         modules = {file.stem for file in index.parent.glob("*.py")} - {"__init__", "index"}
         assert [name for name in modules if f"{name}." not in index.read_text()] == []

@@ -2,7 +2,13 @@ from typing import Any, Optional
 
 from lightning.pytorch.loops import evaluation_loop as upstream
 from lightning.pytorch.loops.evaluation.run import _Evaluation
-from lightning.pytorch.loops.evaluation.wrappers import _after_loader, _in_turn, _on_all_ranks, _with_all_rows
+from lightning.pytorch.loops.evaluation.wrappers import (
+    _after_loader,
+    _in_turn,
+    _on_all_ranks,
+    _then_planned,
+    _with_all_rows,
+)
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from lightning_tpu.graft import Amend, original
 
@@ -14,14 +20,10 @@ class _EvaluationLoop(upstream._EvaluationLoop, metaclass=Amend):
     _has_said_why = False
 
     run = _on_all_ranks(upstream._EvaluationLoop.run)
+    setup_data = _then_planned(upstream._EvaluationLoop.setup_data)
     _evaluation_step = _in_turn(upstream._EvaluationLoop._evaluation_step)
     _store_dataloader_outputs = _after_loader(upstream._EvaluationLoop._store_dataloader_outputs)
     on_run_end = _with_all_rows(upstream._EvaluationLoop.on_run_end)
-
-    def setup_data(self) -> None:
-        original(_EvaluationLoop.setup_data)(self)
-        if self._shared is not None:
-            self._shared.plan()
 
     def _on_evaluation_epoch_start(self, *args: Any, **kwargs: Any) -> None:
         original(_EvaluationLoop._on_evaluation_epoch_start)(self, *args, **kwargs)

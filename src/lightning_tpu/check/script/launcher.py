@@ -13,7 +13,9 @@ from lightning_tpu.check.script.wrapping import around
 def install(package: str) -> None:
     launchers = f"{package}.strategies.launchers"
     # Said of ranks that are all the same one
-    warnings.filterwarnings("ignore", r"All \d+ ranks got the same first batch|Each rank runs all that it reads")
+    warnings.filterwarnings(
+        "ignore", r"All \d+ ranks got the same first batch|Each rank runs all that|Every rank reads the same"
+    )
 
     @around(f"{launchers}.supervised.board:_ProgressBoard.__init__")
     def share_one_entry(initialize: Callable, board: Any, size: int) -> None:

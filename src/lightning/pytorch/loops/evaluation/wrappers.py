@@ -56,3 +56,13 @@ def _with_all_rows(end: Callable) -> Callable:
             return end(loop)
 
     return wrapper
+
+
+def _then_planned(setup_data: Callable) -> Callable:
+    @functools.wraps(setup_data)
+    def wrapper(loop: Any) -> None:
+        setup_data(loop)
+        if loop._shared is not None:
+            loop._shared.plan()
+
+    return wrapper
