@@ -1,7 +1,7 @@
 import pytest
 import torch
 from timm.layers import BatchNormAct2d
-from timm.models.efficientnet import InvertedResidual
+from timm.models._efficientnet_blocks import InvertedResidual
 from torch.utils.data import DataLoader, TensorDataset
 
 import lightning as L

@@ -30,7 +30,7 @@ def unused_names(folder: Path) -> set[str]:
         definitions, mentions = _names(path.read_text(encoding="utf-8"))
         defined |= definitions
         mentioned |= mentions
-    return defined - mentioned - {"_fields_"}  # which ctypes reads
+    return defined - mentioned - {"_fields_", "_device_types"}  # which ctypes and torch.distributed read
 
 
 @functools.cache
