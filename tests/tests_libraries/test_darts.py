@@ -33,7 +33,7 @@ def test_fit_predict_and_load_the_best_checkpoint():
             "loss": loss,
             "forecasts": [forecast.values() for forecast in forecasts],
             "weights": weights(model.model),
-            "best": weights(NBEATSModel.load_from_checkpoint("waves", ".", best=True).model),
+            "best": weights(NBEATSModel.load_from_checkpoint("waves", ".", best=True, trusted=True).model),
         }
 
     result = compare(script)

@@ -1,5 +1,6 @@
 """With no option set, training on every core takes the batches of one device, and logs for all ranks."""
 
+import itertools
 import random
 import warnings
 
@@ -354,3 +355,19 @@ def test_a_mean_over_tokens_weighs_each_alike(tmp_path):
     rows = torch.tensor([[1.0, -100, -100], [2, 3, 6]] * (world_size() // 2))
     tpu_trainer(tmp_path, max_epochs=1).fit(model := Tokens(), DataLoader(rows))
     assert model.weight.item() == pytest.approx(0.1 * 2 * 3)
+
+
+class NextFew:
+    """Each epoch goes on where the last has ended, as gluonts' loaders do."""
+
+    def __init__(self, count):
+        self.count, self.batches = count, (torch.tensor([row, row + 1.0]) for row in range(0, 1000, 2))
+
+    def __iter__(self):
+        return itertools.islice(self.batches, self.count)
+
+
+@pytest.mark.tpu("2x2", min_ranks=2)
+def test_a_generator_that_two_ranks_of_a_process_share_loses_no_row(tmp_path):
+    steps = trained_rows(tmp_path, NextFew(2 * world_size()), max_epochs=2)
+    assert steps == _steps(range(8 * world_size()))

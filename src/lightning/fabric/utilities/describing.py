@@ -19,10 +19,18 @@ _PARTS = 20_000  # read in all
 
 def _checksum_of(obj: Any) -> int:
     """Of a sample of its data."""
+    return zlib.crc32(ascii([part for part in _sample_of(obj) if not inspect.isgenerator(part)]).encode())
+
+
+def _generators_in(obj: Any) -> list[Any]:
+    return list(filter(inspect.isgenerator, _sample_of(obj)))
+
+
+def _sample_of(obj: Any) -> list[Any]:
     parts: list[Any] = []
     with suppress(Exception):
         parts.extend(islice(_describe(obj, _DEPTH), _PARTS))
-    return zlib.crc32(ascii(parts).encode())
+    return parts
 
 
 def _describe(obj: Any, depth: int) -> Iterator[Any]:
@@ -47,6 +55,7 @@ def _describe(obj: Any, depth: int) -> Iterator[Any]:
     elif cls is functools.partial:
         parts = (obj.args, obj.keywords)
     elif inspect.isgenerator(obj):
+        yield obj
         parts = inspect.getgeneratorlocals(obj).values()
     elif not callable(obj) and not hasattr(cls, "global_rank"):  # what holds a Trainer or Fabric may never ask it
         parts = getattr(obj, "__dict__", {}).values()

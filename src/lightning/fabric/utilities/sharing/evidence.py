@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from lightning.fabric.utilities.describing import _checksum_of
+from lightning.fabric.utilities.describing import _checksum_of, _generators_in
 from lightning.fabric.utilities.ranks import _Ranks
 
 # The functions and properties of torch, torch_xla and Lightning that tell a rank, and the names of their variables
@@ -67,3 +68,10 @@ def _holds_a_rank(obj: Any, ranks: _Ranks) -> bool:
         len(obj)
     checksums, questions = zip(*ranks.gather((_checksum_of(obj), heard.has_asked), "comparison of loaders"))
     return any(questions) or len(set(checksums)) > 1
+
+
+def _shares_a_generator(obj: Any, ranks: _Ranks) -> bool:
+    """One can't be copied, so two ranks of one process would take batches from each other."""
+    own = {(os.getpid(), id(generator)) for generator in _generators_in(obj)}
+    places = ranks.gather(own, "comparison of generators")
+    return len(set().union(*places)) < sum(map(len, places))

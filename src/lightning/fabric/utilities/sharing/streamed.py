@@ -16,7 +16,7 @@ from lightning.fabric.utilities.rank_zero import rank_zero_info, rank_zero_warn
 from lightning.fabric.utilities.ranks import _Ranks
 from lightning.fabric.utilities.seed import pl_worker_init_function
 from lightning.fabric.utilities.sharing.dealing import _count_rows, _have_one_layout, _take_rows
-from lightning.fabric.utilities.sharing.evidence import _holds_a_rank, _listening_for_rank
+from lightning.fabric.utilities.sharing.evidence import _holds_a_rank, _listening_for_rank, _shares_a_generator
 from lightning.fabric.utilities.sharing.loader import _read_with, _SharedLoader, _Way
 from lightning.fabric.utilities.streams import _fingerprint
 from lightning.fabric.utilities.types import _Stateful
@@ -36,7 +36,9 @@ class _StreamedLoader(_SharedLoader):
     def __init__(self, loader: Any, ranks: _Ranks, way: _Way, is_sharded: Optional[bool]) -> None:
         super().__init__(loader, ranks, way)
         self._is_sharded, self._is_dealt = is_sharded, is_sharded is False
-        if is_sharded is None:
+        if not is_sharded and _shares_a_generator(loader, ranks):
+            self._is_sharded, self._is_dealt, self._comes_from_rank_zero = False, True, True
+        elif is_sharded is None:
             self._holds_a_rank = _holds_a_rank(loader, ranks)
 
     def _settle(self) -> None:
@@ -69,7 +71,7 @@ class _StreamedLoader(_SharedLoader):
         with _drawing_from(None), agreeing:
             streams = _Streams("loader", _current_key(), self._passes)
             with _drawing_from(None, self._ranks.rank if is_own else None), self._starting(is_own), listening as heard:
-                batches = iter(self._loader)
+                batches = iter(() if self._comes_from_rank_zero and self._ranks.rank else self._loader)
                 head = list(itertools.islice(batches, 1))
         if self._is_sharded is None:
             is_own = is_own or heard.has_asked
