@@ -92,8 +92,9 @@ class _Collector(_Module):
 
 
 def collect(rows: int, **options: Any) -> None:
-    strategy = XLAStrategy(**options)
-    trainer = Trainer(**_QUIET, strategy=strategy, max_steps=1, val_check_interval=1, enable_progress_bar=False)
+    # A rank's first step is another graph than its later ones, so each needs several steps of the sanity check
+    once = {"max_steps": 1, "val_check_interval": 1, "num_sanity_val_steps": 4 * workloads.RANKS}
+    trainer = Trainer(**_QUIET, **once, strategy=XLAStrategy(**options), enable_progress_bar=False)
     trainer.fit(_Collector(), DataLoader(*workloads.dataset("mlp")), workloads.Rows(rows).loader(100))
 
 

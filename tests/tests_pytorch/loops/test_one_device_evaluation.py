@@ -1,5 +1,6 @@
 """With no option set, the end hooks of validation and testing find what one device would have left."""
 
+import gc
 import random
 from collections import Counter, defaultdict
 
@@ -108,6 +109,15 @@ def keeps_a_few(self, batch, index):
         self.rows.append(index)
 
 
+def reads_the_list_so_far(self, batch, index):
+    self.rows.append(batch.sum().item())
+    self.log("running", np.mean(self.rows))
+
+
+def builds_on_the_last_item(self, batch, index):
+    self.rows.append(index + self.rows[-1] if index else 1)
+
+
 def starts_in_the_first_step(self, batch, index):
     if index == 0:
         self.late = []
@@ -145,6 +155,8 @@ WHOLE = [
     _case(fills_arrays_and_sets, lambda self: (self.array.tolist(), self.seen)),
     _case(counts_by_key, lambda self: dict(self.table)),
     _case(keeps_a_few, lambda self: self.rows),
+    _case(reads_the_list_so_far, lambda self: self.rows),
+    _case(builds_on_the_last_item, lambda self: self.rows),
     _case(starts_in_the_first_step, lambda self: self.late),
     _case(draws_from_its_own_generator, lambda self: self.rows),
     _case(gathers_in_the_step, lambda self: self.trainer.strategy.broadcast(self.count)),
@@ -176,6 +188,30 @@ def test_anything_else_runs_on_every_rank_and_says_why(model_class, tmp_path):
     messages = said(tmp_path)
     _compare(model_class, tmp_path)
     assert messages().count(f"Each of the {world_size()} ranks runs all test batches, since") == 1
+
+
+class Long(Collecting):
+    def collect(self, batch, index):
+        self.rows.append(batch * 2)
+        self.table[index % 3].append(batch.sum())
+        self.table[f"batch {index}"] = [index] if index % 2 else index
+        self.log("first", batch[0], on_step=True)
+        if index == 300 * world_size() and not batch.is_cpu:
+            alive = sum(type(each) is torch.Tensor and each.device == self.device for each in gc.get_objects())
+            note(self.trainer.default_root_dir, "alive", alive)
+
+    def result(self):
+        table = [(key, torch.tensor(value).tolist()) for key, value in self.table.items()]
+        return [row.tolist() for row in self.rows], table
+
+
+def test_a_long_evaluation_keeps_its_order_and_few_tensors_on_the_device(tmp_path):
+    loader, found = DataLoader(torch.arange(600.0 * world_size() + 3), 2), []
+    for name, make in (("ours", tpu_trainer), ("cpu", cpu_trainer)):
+        make(tmp_path, logger=CSVLogger(tmp_path, name, version="")).test(model := Long(), loader, verbose=False)
+        found.append((model.found, read_rows(tmp_path / name / "metrics.csv")[:-1]))
+    assert found[0] == found[1]
+    assert max(notes(tmp_path, "alive").values()) < 300
 
 
 def _as_with_ddp(self):

@@ -15,6 +15,12 @@ from typing import Any, NamedTuple
 
 from lightning.pytorch.utilities.libraries import _is_framework_class
 
+# Functions whose result depends on all that a container holds
+_READERS = frozenset((
+    *("len", "sum", "min", "max", "mean", "median", "average", "std", "sorted", "set", "list", "tuple"),
+    *("cat", "concat", "concatenate", "stack", "hstack", "vstack", "tensor", "array", "asarray", "dump", "save"),
+))
+
 
 class _Uses(NamedTuple):
     """Of one function, by attribute."""
@@ -23,8 +29,8 @@ class _Uses(NamedTuple):
     reads: frozenset[str]  # of a value that may be from before the call
     writes: frozenset[str]
     sure_writes: frozenset[str]  # that no branch skips
-    lengths: frozenset[str]  # as in `len(self.name)`
-    tests: frozenset[str]  # as in `if self.name` and `x in self.name`
+    wholes: frozenset[str]  # as in `len(self.name)` and `torch.cat(self.name)`
+    looks: frozenset[str]  # as in `if self.name`, `x in self.name` and `self.name[-1]`
 
 
 class _StepCode:
@@ -57,8 +63,8 @@ class _StepCode:
         return self._all("sure_writes")
 
     def measures(self, name: str, is_list: bool) -> bool:
-        """Whether a step may act on how much the attribute holds."""
-        return name in self._all("lengths") or (is_list and name in self._all("tests"))
+        """Whether a step may act on what earlier ones have put in the attribute."""
+        return name in self._all("wholes") or (is_list and name in self._all("looks"))
 
     def _all(self, field: str) -> set[str]:
         return {name for stage in self._stages for uses in stage for name in getattr(uses, field)}
@@ -111,9 +117,19 @@ def _uses_in(code: CodeType) -> _Uses:
                 uses.sure_writes.add(step.argval)
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval not in uses.sure_writes:
             uses.reads.add(step.argval)
-            if any(earlier.argval == "len" for earlier in steps[max(0, index - 2) : index]):
-                uses.lengths.add(step.argval)
-            following = steps[index + 1].opname
-            if following.endswith(("_IF_TRUE", "_IF_FALSE", "_OR_POP", "CONTAINS_OP", "TO_BOOL", "UNARY_NOT")):
-                uses.tests.add(step.argval)
+            if any(map(_loads_reader, steps[max(0, index - 2) : index])):
+                uses.wholes.add(step.argval)
+            if _look_inside(steps[index + 1 : index + 4]):
+                uses.looks.add(step.argval)
     return _Uses(*map(frozenset, uses))
+
+
+def _loads_reader(step: dis.Instruction) -> bool:
+    return step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD") and step.argval in _READERS
+
+
+def _look_inside(following: Sequence[dis.Instruction]) -> bool:
+    """Whether these instructions test, walk, index or slice what has just been loaded."""
+    first, second, third, *_ = *(step.opname for step in following), "", ""
+    tests = first.endswith(("_IF_TRUE", "_IF_FALSE", "_OR_POP", "CONTAINS_OP", "TO_BOOL", "UNARY_NOT"))
+    return tests or first == "GET_ITER" or second == "BINARY_SUBSCR" or third.endswith("_SLICE")

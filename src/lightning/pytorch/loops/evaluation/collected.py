@@ -16,6 +16,10 @@ from lightning.pytorch.loops.evaluation.growth import _Addition, _contested, _Gr
 from lightning.pytorch.loops.evaluation.state import _ATOMS, _MISSING, _name_of, _Path, _State
 from lightning.pytorch.loops.step_code import _StepCode
 
+# How often what the steps have collected leaves the device. XLA visits every live tensor in every step, so keeping them
+# all there would take quadratic time.
+_STEPS_ON_DEVICE = 128
+
 
 class _Changes(NamedTuple):
     """Of one rank."""
@@ -35,6 +39,7 @@ class _Collected:
         self._last: Optional[_Position] = None
         self._after_first: Optional[dict[_Path, tuple]] = None
         self._steps = 0
+        self._packages: list[bytes] = []
 
     @functools.cached_property
     def code(self) -> _StepCode:
@@ -48,15 +53,17 @@ class _Collected:
         return _StepCode((held.owner for held in self._state.tables.values() if not held.in_metric), hooks)
 
     def note_step(self, position: _Position) -> Optional[str]:
-        """Returns what already shows, after the first step, that merging will fail."""
+        """Returns what already shows that merging will fail."""
         self._growth.note(position)
         self._last = position
         self._steps += 1
-        if self._steps > 1:
+        if self._steps == 1:
+            rebound = self._state.rebound()
+            self._after_first = {path: _stamp(value) for path, value in rebound.items()}
+            return self._obstacle(rebound)
+        if self._steps % _STEPS_ON_DEVICE or not self._growth.additions:
             return None
-        rebound = self._state.rebound()
-        self._after_first = {path: _stamp(value) for path, value in rebound.items()}
-        return self._obstacle(rebound)
+        return self._obstacle(self._state.rebound()) or self._pack(_Changes(self._growth.take_out(), {}, None, set()))
 
     def merge(self, obstacle: Optional[str]) -> tuple[Optional[str], bool]:
         """A collective. Returns why the ranks' changes can't be merged, or else whether there were any."""
@@ -64,17 +71,16 @@ class _Collected:
         obstacle = obstacle or self._obstacle(rebound)
         stamps = (self._after_first or {}) if self._steps > 1 else {}
         settled = {path for path, value in rebound.items() if _is_same(stamps.get(path), _stamp(value))}
-        own, data = _Changes(self._growth.additions, rebound, self._last, settled), b""
-        if obstacle is None:
-            try:
-                data = self._pack(own)
-            except Exception as error:
-                obstacle = f"what its steps collect can't be sent to another rank ({error})"
-        obstacles, packages = zip(*self._ranks.gather((obstacle, data), "gather of what the steps have collected"))
+        own = _Changes(self._growth.additions, rebound, self._last, settled)
+        obstacle = obstacle or self._pack(own)
+        obstacles, packages = zip(*self._ranks.gather((obstacle, self._packages), "gather of what steps collected"))
         if obstacle := next(filter(None, obstacles), None):
             return obstacle, False
 
-        ranks = [own if rank == self._ranks.rank else self._unpack(data) for rank, data in enumerate(packages)]
+        ranks = []
+        for rank, (*earlier, last) in enumerate(packages):
+            ranks.append(own if rank == self._ranks.rank else self._unpack(last))
+            ranks[-1].additions[:0] = [addition for data in earlier for addition in self._unpack(data).additions]
         winners = {path: self._last_writer(path, ranks) for changes in ranks for path in changes.values}
         path = _contested([changes.additions for changes in ranks]) or self._overwritten_list(ranks)
         if path := path or next((path for path, winner in winners.items() if winner is None), None):
@@ -95,7 +101,7 @@ class _Collected:
         for path in {addition.path for addition in self._growth.additions}:
             held = self._growth.held[path]
             if self.code.measures(held.attribute, isinstance(held.obj, list) and path[-1] == held.attribute):
-                return f"its steps look at how much `{_name_of(path)}` holds"
+                return f"its steps look at what `{_name_of(path)}` holds"
         return None
 
     def _may_be_cache(self, path: _Path, value: Any) -> bool:
@@ -130,17 +136,23 @@ class _Collected:
             default=None,
         )
 
-    def _pack(self, changes: _Changes) -> bytes:
-        """All tensors are read in one transfer. The list of them tells a reader which to put on its device."""
-        whole = _TakenApart(changes, lambda part: isinstance(part, Tensor) and not part.is_cpu)
-        on_host = self._strategy._graph_control.read(whole.parts)
-        return self._ranks.pickle((whole.rebuild(on_host), on_host))
+    def _pack(self, changes: _Changes) -> Optional[str]:
+        """Adds a package, or says why it can't. The list of tensors tells a reader which to put on its device."""
+        plain = list(map(tuple, changes.additions)), *changes[1:]  # far faster to take apart than named tuples
+        try:
+            whole = _TakenApart(plain, lambda part: isinstance(part, Tensor) and not part.is_cpu)
+            on_host = self._strategy._graph_control.read(whole.parts)
+            self._packages.append(self._ranks.pickle((whole.rebuild(on_host), on_host)))
+        except Exception as error:
+            return f"what its steps collect can't be sent to another rank ({error})"
+        return None
 
     def _unpack(self, data: bytes) -> _Changes:
-        changes, on_host = pickle.loads(data)  # noqa: S301
+        plain, on_host = pickle.loads(data)  # noqa: S301
         moved = set(map(id, on_host))
-        whole = _TakenApart(changes, lambda part: id(part) in moved)
-        return whole.rebuild(self._strategy._graph_control.send(whole.parts, self._strategy.root_device))
+        whole = _TakenApart(plain, lambda part: id(part) in moved)
+        additions, *rest = whole.rebuild(self._strategy._graph_control.send(whole.parts, self._strategy.root_device))
+        return _Changes(list(map(_Addition._make, additions)), *rest)
 
 
 def _changing(path: _Path) -> str:

@@ -69,6 +69,18 @@ class _Growth:
         self._objects.append(held.obj)
         self._lengths.append(len(held.obj))
 
+    def take_out(self) -> list[_Addition]:
+        """Leaves only the containers that the steps have made, until :meth:`replace_with` puts all back."""
+        additions, self.additions = self.additions, []
+        for addition in reversed(additions):
+            for container in (self.held[addition.path].obj, self._known[addition.path]):
+                if not addition.is_entry:
+                    del container[len(container) - len(addition.items) :]
+                elif not addition.is_container:
+                    del container[addition.key]
+        self._lengths = list(map(len, self._objects))
+        return additions
+
     def changed_otherwise(self) -> Optional[_Path]:
         """Of the first container in which something was replaced or removed."""
         return next((path for path, held in self.held.items() if not _starts_with(held.obj, self._known[path])), None)

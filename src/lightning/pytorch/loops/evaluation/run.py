@@ -160,7 +160,7 @@ class _Evaluation:
             return obstacle.args[0]
         except (AttributeError, LookupError, TypeError) as error:
             # As after `if batch_idx == 0: self.rows = []`. If that is not the cause, it is raised again.
-            if self._counts or not self._ranks.rank or not self._collected.code.carries():
+            if self._counts or not self._ranks.rank:
                 raise
             module._current_fx_name = hook
             return f"a step needs what an earlier one has left ({error!r})"
