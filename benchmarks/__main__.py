@@ -66,9 +66,9 @@ def _prediction(**arguments: Any) -> Programs:
     return {"ours": ours, "per rank": ("with_lightning", "predict", {**arguments, "gather": False}), "stock": ours}
 
 
-def _collecting(rows: int) -> Programs:
-    ours = ("with_lightning", "collect", {"rows": rows})
-    return {"ours": ours, "per rank": ("with_lightning", "collect", {"rows": rows, "pad_eval": True})}
+def _collecting(**arguments: Any) -> Programs:
+    ours = ("with_lightning", "collect", arguments)
+    return {"ours": ours, "per rank": ("with_lightning", "collect", {**arguments, "pad_eval": True})}
 
 
 def _finetuning(**arguments: Any) -> Programs:
@@ -88,7 +88,11 @@ CASES = {
     "validation, 400 batches": Case(_both("evaluate", batches=400), rounds=3, once=("stock",)),
     # Stock takes many minutes
     "validation, 4000 batches": Case({"ours": _both("evaluate", batches=4000)["ours"]}, rounds=1),
-    **{f"validation into lists, {rows:,} rows": Case(_collecting(rows), 9) for rows in (20_000, 200_000)},
+    **{
+        f"validation into lists, {way}, {rows:,} rows": Case(_collecting(rows=rows, reads_each=each), rounds, once)
+        for way, each, once in (("each read", True, ()), ("joined on the device", False, ("per rank",)))
+        for rows, rounds in ((20_000, 9), (200_000, 3))
+    },
     "empty fit": Case(_both("empty_fit")),
     "import lightning": Case(_both("import_lightning", module="importing"), rounds=3),
     **{

@@ -70,6 +70,10 @@ def evaluate(batches: int) -> None:
 class _Collector(_Module):
     """Logs, and appends to lists for a metric of the whole epoch. The sanity check compiles, and is not timed."""
 
+    def __init__(self, reads_each: bool) -> None:
+        super().__init__()
+        self.reads_each = reads_each
+
     def on_validation_start(self) -> None:
         self.scores: list[torch.Tensor] = []
         self.labels: list[torch.Tensor] = []
@@ -82,20 +86,24 @@ class _Collector(_Module):
         self.labels.append(batch[:, 0] > 0.5)
 
     def on_validation_epoch_end(self) -> None:
-        scores, labels = (torch.cat([part.cpu() for part in parts]) for parts in (self.scores, self.labels))
+        scores, labels = (
+            torch.cat([part.cpu() for part in parts] if self.reads_each else parts).cpu()
+            for parts in (self.scores, self.labels)
+        )
         self.log("margin", scores[labels].mean() - scores[~labels].mean())
 
     def on_validation_end(self) -> None:
+        self.trainer.strategy.broadcast(True)  # waits for the slowest rank, as the next step would
         if self.trainer.is_global_zero and not self.trainer.sanity_checking:
             growth = workloads.peak_megabytes() - self.megabytes
             workloads.report(seconds=time.perf_counter() - self.start, **{"added MB": growth})
 
 
-def collect(rows: int, **options: Any) -> None:
+def collect(rows: int, reads_each: bool = True, **options: Any) -> None:
     # A rank's first step is another graph than its later ones, so each needs several steps of the sanity check
     once = {"max_steps": 1, "val_check_interval": 1, "num_sanity_val_steps": 4 * workloads.RANKS}
     trainer = Trainer(**_QUIET, **once, strategy=XLAStrategy(**options), enable_progress_bar=False)
-    trainer.fit(_Collector(), DataLoader(*workloads.dataset("mlp")), workloads.Rows(rows).loader(100))
+    trainer.fit(_Collector(reads_each), DataLoader(*workloads.dataset("mlp")), workloads.Rows(rows).loader(100))
 
 
 class _Writer(BasePredictionWriter):

@@ -214,6 +214,34 @@ def test_a_long_evaluation_keeps_its_order_and_few_tensors_on_the_device(tmp_pat
     assert max(notes(tmp_path, "alive").values()) < 300
 
 
+def _changed_before_joining(self):
+    parts = [row["rows"] for row in self.rows[:4]]
+    before = torch.cat(parts)
+    before.mul_(2)
+    parts[1][0] = -1
+    parts[2].data.add_(5)
+    found = [torch.stack([part], dim=1) for part in parts]
+    doubled = torch.compile(lambda: torch.cat(parts[3:]) * 2, backend="eager")()
+    assert {each.device for each in (before, doubled, *found)} == {self.sum.device}
+    return [each.cpu().tolist() for each in (before, doubled, *found, *parts)]
+
+
+def _joins_and_counts(self):
+    import torch_xla.debug.metrics as counters
+
+    counters.clear_all()
+    rows = torch.cat([row["rows"] for row in self.rows]).tolist(), [row["rows"].cpu().tolist() for row in self.rows]
+    return rows, counters.metric_data("CompileTime")
+
+
+def test_joining_a_list_in_an_end_hook_compiles_nothing(tmp_path):
+    _compare(_case(appends, _joins_and_counts), tmp_path)
+
+
+def test_an_end_hook_may_change_what_it_joins(tmp_path):
+    _compare(_case(lambda self, batch, _: self.rows.append({"rows": batch + 1}), _changed_before_joining), tmp_path)
+
+
 def _as_with_ddp(self):
     rows = torch.cat([row["rows"] for row in self.rows])
     total, parts, best = rows.sum(), [rows.tolist()], [None]

@@ -13,6 +13,7 @@ from lightning.fabric.utilities.ranks import _Ranks
 from lightning.fabric.utilities.streams import _fingerprint
 from lightning.fabric.utilities.taking_apart import _TakenApart
 from lightning.pytorch.loops.evaluation.growth import _Addition, _contested, _Growth, _Position
+from lightning.pytorch.loops.evaluation.host_copies import _HostCopies
 from lightning.pytorch.loops.evaluation.state import _ATOMS, _MISSING, _name_of, _Path, _State
 from lightning.pytorch.loops.step_code import _StepCode
 
@@ -40,6 +41,7 @@ class _Collected:
         self._after_first: Optional[dict[_Path, tuple]] = None
         self._steps = 0
         self._packages: list[bytes] = []
+        self.host_copies = _HostCopies(self._strategy._graph_control.send)
 
     @functools.cached_property
     def code(self) -> _StepCode:
@@ -142,6 +144,7 @@ class _Collected:
         try:
             whole = _TakenApart(plain, lambda part: isinstance(part, Tensor) and not part.is_cpu)
             on_host = self._strategy._graph_control.read(whole.parts)
+            self.host_copies.note(whole.parts, on_host)
             self._packages.append(self._ranks.pickle((whole.rebuild(on_host), on_host)))
         except Exception as error:
             return f"what its steps collect can't be sent to another rank ({error})"
@@ -151,7 +154,9 @@ class _Collected:
         plain, on_host = pickle.loads(data)  # noqa: S301
         moved = set(map(id, on_host))
         whole = _TakenApart(plain, lambda part: id(part) in moved)
-        additions, *rest = whole.rebuild(self._strategy._graph_control.send(whole.parts, self._strategy.root_device))
+        on_device = self._strategy._graph_control.send(whole.parts, self._strategy.root_device)
+        self.host_copies.note(on_device, whole.parts)
+        additions, *rest = whole.rebuild(on_device)
         return _Changes(list(map(_Addition._make, additions)), *rest)
 
 

@@ -203,7 +203,11 @@ class _Evaluation:
             holds_all = self._merge()
         elif self.way is _Way.EVEN:
             self._rows.write(self._agree_on_counts())
-        with self._ranks.holding_all() if holds_all else nullcontext():
+        has_copies = self.way is _Way.EXACT and self._collected.host_copies.copies
+        with (
+            self._ranks.holding_all() if holds_all else nullcontext(),
+            self._collected.host_copies if has_copies else nullcontext(),
+        ):
             yield
 
     def _agree_on_counts(self) -> dict[int, int]:
