@@ -50,6 +50,8 @@ test-tpu: require-tpu $(VENV)/dev.installed
 test-stock: $(VENV)/dev.installed
 	$(OFFLINE) $(PYTEST) --stock $(if $(ALL),,$(if $(ON_XLA),-v -m report))
 
+# The process that compares has no chip, for which TorchTPU would look when PyTorch is imported
+test-scripts: export TORCH_DEVICE_BACKEND_AUTOLOAD = 0
 test-scripts: $(VENV)/dev.installed
 	cd tests && for topology in $(or $(EMULATE),$(SCRIPT_TPUS)); do \
 		$(OFFLINE) timeout 7200 $(BIN)/python -m tests_end_to_end.scripts $$topology $(ARGS) || exit; done

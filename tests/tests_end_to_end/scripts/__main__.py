@@ -43,6 +43,7 @@ def _sweep(scripts, topology, folder, arguments):
     """Returns the number of scripts that fail."""
     command = [CLI, "emulate", topology.name, "--", sys.executable, "-m", __package__, *arguments, "--into", folder]
     environment = {"PL_XLA_STALL_TIMEOUT": "120", **os.environ, "PYTHONPATH": str(ROOT / "tests")}
+    environment.pop("TORCH_DEVICE_BACKEND_AUTOLOAD", None)
     emulation = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     failures = 0
     for script in scripts:
