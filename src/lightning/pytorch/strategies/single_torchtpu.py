@@ -35,6 +35,10 @@ class _OnTorchTPU(Strategy):
 class SingleDeviceTorchTPUStrategy(_OnTorchTPU, SingleDeviceStrategy):
     """Strategy for one TPU chip through TorchTPU."""
 
+
+class LoneTorchTPUStrategy(SingleDeviceTorchTPUStrategy):
+    """Also keeps metrics and libraries from talking to other ranks, where the script has a process group."""
+
     def _own_world(self) -> AbstractContextManager:
         from lightning.fabric.utilities.patches.group_of_one import _without_other_ranks
 

@@ -15,7 +15,7 @@ from lightning.pytorch.strategies import (
     SingleDeviceStrategy,
     Strategy,
 )
-from lightning.pytorch.strategies.single_torchtpu import SingleDeviceTorchTPUStrategy, _OnTorchTPU
+from lightning.pytorch.strategies.single_torchtpu import LoneTorchTPUStrategy, _OnTorchTPU
 from lightning.pytorch.strategies.torchtpu import TorchTPUStrategy
 from lightning.pytorch.strategies.torchtpu_model_parallel import TorchTPUShardedStrategy
 from lightning.pytorch.trainer.connectors import accelerator_connector as upstream
@@ -23,7 +23,7 @@ from lightning_tpu.graft import Amend, original
 
 # Each of Lightning's strategies that can run on TorchTPU, and what it runs as
 _ON_TORCHTPU: dict[type, type] = {
-    SingleDeviceStrategy: SingleDeviceTorchTPUStrategy,
+    SingleDeviceStrategy: LoneTorchTPUStrategy,
     DDPStrategy: TorchTPUStrategy,
     ModelParallelStrategy: TorchTPUShardedStrategy,
 }
