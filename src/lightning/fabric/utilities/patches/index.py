@@ -1,4 +1,9 @@
-"""The patches of other libraries that several ranks need on either runtime. One device gets none."""
+"""The patches of other libraries that several ranks need on either runtime. One device gets none.
+
+``group_of_one.py`` is not applied from here, since it does not last: it replaces the default group of
+``torch.distributed`` within a block. It can go when torch lets a block choose its default group.
+
+"""
 
 from enum import Enum, auto
 
