@@ -49,9 +49,8 @@ class _PredictionLoop(upstream._PredictionLoop, metaclass=Amend):
         if self._requested_return is None and writers and gathers and self.trainer.world_size > 1:
             self._return_predictions = False  # who has a writer may have more predictions than one rank can hold
         launchers_own = launcher._gatherer_class() if isinstance(launcher, _Launcher) else None
-        self._gatherer = (_WholeGatherer if strategy._shards_model is True else launchers_own or _BatchGatherer).create(
-            self
-        )
+        gatherer_class = _WholeGatherer if strategy._shards_model is True else launchers_own or _BatchGatherer
+        self._gatherer = gatherer_class.create(self)
 
     @property
     def _runs_whole(self) -> bool:

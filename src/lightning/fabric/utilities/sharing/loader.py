@@ -117,10 +117,8 @@ class _SharedLoader(ABC):
         """A batch of the given rows, each named by its batch and its place there."""
 
     def _drops_last(self) -> bool:
-        return any(getattr(owner, "drop_last", None) is True for owner in (self._given, self._given_batch_sampler()))
-
-    def _given_batch_sampler(self) -> Any:
-        return getattr(self._given, "batch_sampler", None)
+        owners = (self._given, getattr(self._given, "batch_sampler", None))
+        return any(getattr(owner, "drop_last", None) is True for owner in owners)
 
     def _up_to_limit(self, batches: Iterator) -> Iterator:
         for batch in itertools.islice(batches, None if self._limit == math.inf else int(self._limit)):

@@ -77,8 +77,7 @@ class _SampledLoader(_SharedLoader):
 
     def _is_in_order(self) -> bool:
         order = _order_of(self._given)
-        is_plain = self._given.batch_size is not None or type(order) is BatchSampler
-        return type(order.sampler if is_plain else order) is SequentialSampler
+        return type(order.sampler if _has_plain_batches(self._given) else order) is SequentialSampler
 
     def _own_batches(self) -> Iterator:
         batches = iter(_order_of(self._given))
@@ -92,10 +91,11 @@ class _SampledLoader(_SharedLoader):
         if len(set(orders)) == 1:
             return itertools.chain(head, batches)
         if any(questions):
+            name = type(_chosen_sampler(self._given)).__name__
             raise RuntimeError(
-                f"The sampler of this loader, {_sampler_name(self._given)}, asks for its rank while it is read, but its"
-                " length is that of all ranks' rows. If it shards by itself, pass `use_distributed_sampler=False`."
-                " Otherwise leave the rank out of it, and its batches are dealt out."
+                f"The sampler of this loader, `{name}`, asks for its rank while it is read, but its length is that of"
+                " all ranks' rows. If it shards by itself, pass `use_distributed_sampler=False`. Otherwise leave the"
+                " rank out of it, and its batches are dealt out."
             )
         if not self._ranks.rank and sized_len(self._given) is not None:
             head += batches
@@ -110,7 +110,7 @@ class _SampledLoader(_SharedLoader):
     @override
     def _may_mix(self, batches: list) -> bool:
         """A batch sampler of the user's may have put rows together for a reason, such as their length."""
-        return self._given.batch_size is not None or type(_order_of(self._given)) is BatchSampler
+        return _has_plain_batches(self._given)
 
     @override
     def _batch_of(self, batches: list, rows: list[tuple[int, int]]) -> list:
@@ -163,8 +163,13 @@ def _samplers_of(loader: DataLoader) -> list[Any]:
     return [order, getattr(order, "sampler", order)]
 
 
-def _sampler_name(loader: DataLoader) -> str:
-    return f"`{type(loader.sampler if loader.batch_size is not None else _order_of(loader)).__name__}`"
+def _chosen_sampler(loader: DataLoader) -> Any:
+    """The sampler or batch sampler that the script has passed, or else the default one."""
+    return loader.sampler if loader.batch_size is not None else _order_of(loader)
+
+
+def _has_plain_batches(loader: DataLoader) -> bool:
+    return loader.batch_size is not None or type(_order_of(loader)) is BatchSampler
 
 
 def _has_distributed_sampler(loader: Any) -> bool:
@@ -184,7 +189,7 @@ def _is_same_on_all_ranks(loader: DataLoader, ranks: _Ranks) -> bool:
 
 
 def _own_sampler(loader: DataLoader) -> Any:
-    order = loader.sampler if loader.batch_size is not None else _order_of(loader)
+    order = _chosen_sampler(loader)
     return None if type(order) in (SequentialSampler, RandomSampler) else order
 
 

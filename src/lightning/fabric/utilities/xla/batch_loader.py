@@ -34,9 +34,8 @@ def _batch_loader(
 
     """
     base = _device_loader(loader, device)
-    if type(base) not in (_device_loader_class(), _batch_loader_class()) or base._parallel_loader_kwargs.get(
-        "input_sharding"
-    ):
+    is_ours = type(base) in (_device_loader_class(), _batch_loader_class())
+    if not is_ours or base._parallel_loader_kwargs.get("input_sharding"):
         return base
     part = share(base._loader)
     if type(base) is _batch_loader_class() and part is base._loader:
@@ -64,9 +63,8 @@ def _batch_loader_class() -> type:
 
         def __iter__(self) -> Iterator:
             self._wait_for_last_pass()
-            if isinstance(
-                self._loader, _SharedLoader
-            ):  # this reads nothing yet, but may draw a seed as one device does
+            if isinstance(self._loader, _SharedLoader):
+                # This reads nothing yet, but may draw a seed as one device does
                 return self._arrive(iter(self._loader))
             return self._arrive(self._loader)
 

@@ -102,12 +102,12 @@ class _Pool:
                 states[name] = dim_zero_cat(parts)
             else:
                 states[name] = parts[0] if len(parts) == 1 else whole if reduction is None else reduction(whole)
+        if metric.device.type == "cpu":
+            return states
         moved = {
             name: state for name, state in states.items() if not (metric.compute_on_cpu and isinstance(state, list))
         }
         tensors = [leaf for leaf in tree_leaves(moved) if isinstance(leaf, Tensor)]
-        if metric.device.type == "cpu":
-            return states
         sent = dict(zip(map(id, tensors), self._strategy._graph_control.send(tensors, metric.device)))
         return tree_map_only(Tensor, lambda tensor: sent.get(id(tensor), tensor), states)
 

@@ -7,7 +7,11 @@ from lightning.fabric.utilities.ranks import _ranks_of
 from lightning.fabric.utilities.sharing.loader import _Way
 from lightning.pytorch.trainer.connectors.logger_connector import logger_connector as upstream
 from lightning.pytorch.trainer.connectors.logger_connector.result import _OUT_DICT, _PBAR_DICT
-from lightning.pytorch.trainer.connectors.logger_connector.shared_values import _share_epoch_values, _share_step_values
+from lightning.pytorch.trainer.connectors.logger_connector.shared_values import (
+    _AFTER_STEP,
+    _share_epoch_values,
+    _share_step_values,
+)
 from lightning_tpu.graft import Amend, original
 
 
@@ -55,7 +59,7 @@ class _LoggerConnector(upstream._LoggerConnector, metaclass=Amend):
             loop._results._shares_values = _ranks_of(self.trainer.strategy) is not None
             loop._results._unshared, loop._results._layouts = {}, {}
 
-    def _share_within_step(self, point: str) -> None:
+    def _share_within_step(self, point: str = _AFTER_STEP) -> None:
         if not vars(self).pop("_has_shared_early", False):
             _share_step_values(self.trainer, point)
 
@@ -66,7 +70,7 @@ class _LoggerConnector(upstream._LoggerConnector, metaclass=Amend):
         if results._shares_values and getattr(module, "_current_fx_name", None) == "training_step":
             is_due = any(results[key].meta.fx == "training_step" for key in results._unshared)
             if is_due and not self._has_shared_early:
-                _share_step_values(trainer, "after the step")
+                _share_step_values(trainer, _AFTER_STEP)
                 self._has_shared_early = True
 
     def _before_callbacks(self, hook_name: str, monitoring_callbacks: Optional[bool]) -> None:

@@ -27,6 +27,7 @@ _REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
 }
 _NEUTRAL = {"mean": 0.0, "sum": 0.0, "min": math.inf, "max": -math.inf}
 _STATES = ("value", "cumulated_batch_size")
+_AFTER_STEP = "after the step"  # the point that every training step reaches
 
 
 class _Total(NamedTuple):
@@ -64,7 +65,7 @@ def _share_step_values(trainer: "pl.Trainer", point: Optional[str] = None) -> No
         counted = {key for key in own if all(own[key] >= its.get(key, 0) for its in announced)}
         if not is_everywhere:
             _add_missing(results, trainer, ranks.gather(_metas(results, list(own)), "alignment of logged values"))
-        _keep_for_later_steps(results, layout, point or "after the step")
+        _keep_for_later_steps(results, layout, point or _AFTER_STEP)
     results._unshared = {key: batch for key, batch in results._unshared.items() if key not in own or key not in layout}
 
     groups = defaultdict(list)
