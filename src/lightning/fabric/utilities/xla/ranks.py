@@ -14,6 +14,7 @@ from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.xla.distributed.default import _default
 from lightning.fabric.utilities.xla.objects import _broadcast_object, _gather_objects
 from lightning.fabric.utilities.xla.patches.metrics import _metrics
+from lightning.fabric.utilities.xla.patches.own_collectives import _holding
 from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_thread_rank, _shares_process
 
 
@@ -25,7 +26,11 @@ class _XLARanks(_TPURanks):
     @contextmanager
     @override
     def _in_default_group(self, group: Any) -> Iterator[None]:
-        with _overriding(_default, group=group), _overriding(_metrics, cover_all_ranks=False):
+        with (
+            _overriding(_default, group=group),
+            _overriding(_metrics, cover_all_ranks=False),
+            _overriding(_holding, rank=group.rank()),
+        ):
             yield
 
 

@@ -13,6 +13,7 @@ from lightning.fabric.utilities.xla.patches import (
     metrics,
     micro_averages,
     new_threads,
+    own_collectives,
     recomputation,
     scalars,
     start_up,
@@ -117,6 +118,13 @@ _PATCHES = _Patches(
         " A script's own collective must also be noticed, since it would hang in a step that only some ranks run.",
         upstream=f"{_XLA}/core/xla_model.py",
         until="The compiler accepts both.",
+    ),
+    _Patch(
+        _When.SEVERAL_CORES,
+        own_collectives._show_world_of_one,
+        reason="Once evaluation has given a rank the rows of all, a script's own collective would count them again.",
+        upstream=f"{_XLA}/core/xla_model.py",
+        until="These functions go through the default group of `torch.distributed`.",
     ),
     _Patch(
         _When.SEVERAL_CORES,
