@@ -38,7 +38,7 @@ ROOMS = {
     "core": Room(holds=()),
     "rank": Room(
         holds=(
-            *(f"fabric.utilities.{name}" for name in ("rank_context", "patching", "patches", "slowness")),
+            *(f"fabric.utilities.{name}" for name in ("rank_context", "patching", "patches", "kernels", "slowness")),
             *(f"fabric.utilities.{name}" for name in ("backward_sync", "buffers", "gradients")),
             "pytorch.utilities.plain_backward",
         )

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from lightning.fabric.utilities.patching import _Patch, _Patches
-from lightning.fabric.utilities.torchtpu.patches import groups, layers, seeds
+from lightning.fabric.utilities.torchtpu.patches import groups, layers, operators, seeds
 
 _TORCHTPU = "https://github.com/google-pytorch/torch_tpu"
 
@@ -28,6 +28,13 @@ _PATCHES = _Patches(
         reason="Activation checkpointing would skip the chip's generator, and recompute with another dropout mask.",
         upstream="https://github.com/pytorch/pytorch/blob/main/torch/utils/checkpoint.py",
         until="`torch.tpu` sets `_initialized` itself.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        operators._mend,
+        reason="Some operators give another result than on the CPU. The table says which.",
+        upstream=_TORCHTPU,
+        until="No row is left.",
     ),
     _Patch(
         _When.RANKS,

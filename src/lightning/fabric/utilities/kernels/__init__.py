@@ -1,0 +1,1 @@
+"""Kernels for the tables of both runtimes, from operations that any device has."""
