@@ -16,6 +16,7 @@ from lightning.fabric.utilities.xla.checkpointed_layers import _checkpoint_layer
 from lightning.fabric.utilities.xla.device import _name_device, _use_device
 from lightning.fabric.utilities.xla.first_use import _note_first_use
 from lightning.fabric.utilities.xla.open_graph import _GraphPerBatch
+from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
 from lightning_tpu.graft import Amend
 
@@ -42,6 +43,7 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
         # Fabric needs no `launch()` on one device, so this is the one place that every use of the device goes through
         _note_first_use()
         _use_device(self._root_device)
+        _PATCHES.apply(_When.DEVICE)
         return self._root_device
 
     @override

@@ -13,6 +13,7 @@ from lightning.fabric.utilities.xla.patches import (
     metrics,
     micro_averages,
     new_threads,
+    operators,
     own_collectives,
     recomputation,
     scalars,
@@ -68,6 +69,13 @@ _PATCHES = _Patches(
         reason="torch holds the GIL while it reads a tensor that is passed for a number, and stops the other rank.",
         upstream=_THREAD_PER_DEVICE,
         until=_WITH_V3,
+    ),
+    _Patch(
+        _When.DEVICE,
+        operators._mend,
+        reason="Some operators give another result than on the CPU. The table says which.",
+        upstream=f"{_XLA}/csrc/aten_xla_type.cpp",
+        until="No row is left.",
     ),
     _Patch(
         _When.DEVICE,
