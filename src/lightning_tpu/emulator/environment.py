@@ -11,12 +11,14 @@ from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.emulator.torchtpu import environment as torchtpu
 
-# Compilation takes most of an emulated run. Flags that the user has set win.
-_FAST_COMPILATION = {
-    "--xla_cpu_use_fusion_emitters": "false",
+# Flags that the user has set win
+_XLA_FLAGS = {
+    "--xla_cpu_enable_fast_min_max": "false",  # which would let a maximum or a clamp drop a NaN
+    # Compilation takes most of an emulated run
     "--xla_backend_optimization_level": "0",
     "--xla_llvm_disable_expensive_passes": "true",
 }
+_TORCH_XLA_FLAGS = {**_XLA_FLAGS, "--xla_cpu_use_fusion_emitters": "false"}  # which TorchTPU's newer XLA doesn't know
 
 
 @dataclass(frozen=True)
@@ -52,23 +54,26 @@ class Settings:
     def variables(self) -> dict[str, str]:
         topology = self.topology
         fields = {**vars(self), "topology": topology.name, "permute_ranks": topology.permute_ranks}
-        if installed_backend() == TORCHTPU:
-            own = torchtpu.variables(topology, self.host, self.slice_id)
-            return {EMULATE_VARIABLE: json.dumps(fields), **offline_variables(topology.accelerator_type), **own}
         flags = os.environ.get("XLA_FLAGS", "")
-        added = [f"{flag}={value}" for flag, value in _FAST_COMPILATION.items() if flag not in flags]
+        defaults = _XLA_FLAGS if installed_backend() == TORCHTPU else _TORCH_XLA_FLAGS
+        added = [f"{flag}={value}" for flag, value in defaults.items() if flag not in flags]
+        common = {
+            EMULATE_VARIABLE: json.dumps(fields),
+            **offline_variables(topology.accelerator_type),
+            "XLA_FLAGS": " ".join([*flags.split(), *added]),
+        }
+        if installed_backend() == TORCHTPU:
+            return {**common, **torchtpu.variables(topology, self.host, self.slice_id)}
         # A blocked collective occupies a thread of both pools
         pool_size = str(2 * topology.threads + 2)
         return {
-            EMULATE_VARIABLE: json.dumps(fields),
-            **offline_variables(topology.accelerator_type),
+            **common,
             "CPU_NUM_DEVICES": str(topology.local_size),
             # The asynchronous client holds the GIL while it waits for a running graph, which a collective then needs.
             # `torch_xla.sync()` is asynchronous without it.
             "PJRT_CPU_ASYNC_CLIENT": "0",
             "XLA_THREAD_POOL_SIZE": pool_size,
             "PJRT_NPROC": pool_size,
-            "XLA_FLAGS": " ".join([*flags.split(), *added]),
         }
 
 

@@ -6,7 +6,7 @@ from typing_extensions import override
 from lightning.fabric.accelerators import xla as upstream
 from lightning.fabric.utilities.patches import index as shared
 from lightning.fabric.utilities.xla.collectives import _gather_in_step
-from lightning.fabric.utilities.xla.device import _is_replicated, _is_runtime_running
+from lightning.fabric.utilities.xla.device import _device, _is_replicated, _is_runtime_running
 from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.xla.patches.metrics import _metrics
 from lightning.fabric.utilities.xla.persistent_cache import _use_own_cache_folder
@@ -21,6 +21,7 @@ class XLAAccelerator(upstream.XLAAccelerator, metaclass=Amend):
     def setup_device(self, device: torch.device) -> None:
         if not _is_runtime_running():
             return
+        _device.is_stepping_thread = True
         _PATCHES.apply(_When.DEVICE)
         if _is_replicated():
             _use_own_cache_folder()  # for a script that has started the runtime itself, under `torchrun`

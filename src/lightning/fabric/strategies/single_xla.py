@@ -17,7 +17,7 @@ from lightning.fabric.utilities.xla.device import _name_device, _use_device
 from lightning.fabric.utilities.xla.first_use import _note_first_use
 from lightning.fabric.utilities.xla.open_graph import _GraphPerBatch
 from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
-from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
+from lightning.fabric.utilities.xla.slowness import _XLA_STEP_WATCH
 from lightning_tpu.graft import Amend
 
 

@@ -29,7 +29,7 @@ from lightning.fabric.utilities.xla.module import _clear_for_broadcast
 from lightning.fabric.utilities.xla.objects import _named_barrier
 from lightning.fabric.utilities.xla.ranks import _broadcast, _enter_rank
 from lightning.fabric.utilities.xla.replicas import _refuse_norm_of_shards, _replicas_differ, _sparing_shards
-from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
+from lightning.fabric.utilities.xla.slowness import _XLA_STEP_WATCH
 from lightning.fabric.utilities.xla.two_ranks.siblings import _refuse_optimizers_of_sibling
 from lightning_tpu.graft import Amend, original
 

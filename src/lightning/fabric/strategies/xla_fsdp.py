@@ -20,7 +20,7 @@ from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
 from lightning.fabric.utilities.xla.objects import _named_barrier
 from lightning.fabric.utilities.xla.optimizers import _unfused
 from lightning.fabric.utilities.xla.ranks import _broadcast, _enter_rank
-from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
+from lightning.fabric.utilities.xla.slowness import _XLA_STEP_WATCH
 from lightning_tpu.graft import Amend, original
 
 if TYPE_CHECKING:

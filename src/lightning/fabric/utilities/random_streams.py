@@ -67,6 +67,11 @@ def _drawing_from(streams: Optional[_Streams], noise_rank: Optional[int] = None)
         _own.streams, _own.noise_rank = previous
 
 
+def _is_in_step() -> bool:
+    """A step that seeds asks for particular numbers, whichever rank runs it. Elsewhere the ranks' devices differ."""
+    return _own.streams is not _own.base
+
+
 def _current_key() -> int:
     """A number that stands for where the thread's generators are, and that doesn't move them."""
     states = _collect_rng_states(include_cuda=False)

@@ -22,7 +22,7 @@ from lightning.fabric.utilities.xla.device import _name_device, _use_device
 from lightning.fabric.utilities.xla.first_use import _note_first_use
 from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
 from lightning.fabric.utilities.xla.open_graph import _continues_graph
-from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
+from lightning.fabric.utilities.xla.slowness import _XLA_STEP_WATCH
 from lightning.pytorch.plugins import XLAPrecision
 from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
 from lightning.pytorch.strategies import single_xla as upstream

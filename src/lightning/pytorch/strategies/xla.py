@@ -36,7 +36,7 @@ from lightning.fabric.utilities.xla.patches.metrics import _metrics
 from lightning.fabric.utilities.xla.pod import _differs_between_hosts, _is_pod, _result_of_rank_zero
 from lightning.fabric.utilities.xla.ranks import _broadcast, _ranks_for
 from lightning.fabric.utilities.xla.replicas import _replicas_differ, _sparing_shards
-from lightning.fabric.utilities.xla.slowness.watch import _XLA_STEP_WATCH
+from lightning.fabric.utilities.xla.slowness import _XLA_STEP_WATCH
 from lightning.fabric.utilities.xla.two_ranks.siblings import _own_optimizers
 from lightning.fabric.utilities.xla.two_ranks.thread_rank import _set_thread_rank, _shares_process
 from lightning.pytorch.plugins import XLAPrecision

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any
 
 from lightning_tpu.check.script.lines import describe
-from lightning_tpu.edits.fabric.utilities.xla.user_line import _Line, _owner
+from lightning_tpu.edits.fabric.utilities.slowness.user_line import _Line, _owner
 
 _READ = "aten::_local_scalar_dense"  # `item()`, which torch_xla lists among the fallbacks
 

@@ -14,7 +14,7 @@ from typing import Any
 from lightning_tpu.check.records import Notice
 from lightning_tpu.check.script.timeline import timeline
 from lightning_tpu.check.script.wrapping import around
-from lightning_tpu.edits.fabric.utilities.xla.user_line import _origin
+from lightning_tpu.edits.fabric.utilities.slowness.user_line import _origin
 
 _FURTHER_EPOCHS = 10  # so that what follows a short training is reached too
 _OUTSIDE_LOOPS = "fabric"

@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Collection, Iterable
 
-from lightning_tpu.edits.fabric.utilities.xla import user_line
-from lightning_tpu.edits.fabric.utilities.xla.user_line import _Line, _owner
+from lightning_tpu.edits.fabric.utilities.slowness import user_line
+from lightning_tpu.edits.fabric.utilities.slowness.user_line import _Line, _owner
 
 # This copy of the module is the check's own, and the check's frames are not the user's
 user_line._LIGHTNING += ("lightning_tpu",)

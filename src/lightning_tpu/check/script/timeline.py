@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from lightning_tpu.check.records import Graph, Records, Stage, Step
 from lightning_tpu.check.script.costs import CostMeter
-from lightning_tpu.edits.fabric.utilities.xla.user_line import _Line
+from lightning_tpu.edits.fabric.utilities.slowness.user_line import _Line
 
 
 class Timeline:

@@ -7,6 +7,10 @@ from pathlib import Path
 from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator.topology import Topology
 
+# A thread of the plugin that frees a buffer waits for the programs that still use it, and those need a thread too. The
+# plugin has one for each core, and up to 32 programs under way.
+_THREADS = 33
+
 
 def plugin_path() -> str:
     spec = importlib.util.find_spec("xla_plugins") and importlib.util.find_spec("xla_plugins.xla_cpu_pjrt")
@@ -23,7 +27,7 @@ def variables(topology: Topology, host: int, slice_id: str) -> dict[str, str]:
         )
     if topology.permute_ranks:
         raise EmulatorError("On TorchTPU the launcher numbers the ranks, so `--permute-ranks` has nothing to change.")
-    found = {"TPU_LIBRARY_PATH": plugin_path(), "GLOO_SOCKET_IFNAME": "lo"}
+    found = {"TPU_LIBRARY_PATH": plugin_path(), "GLOO_SOCKET_IFNAME": "lo", "PJRT_NPROC": str(_THREADS)}
     if topology.hosts > 1:
         found |= {
             "TPU_WORKER_HOSTNAMES": ",".join(["127.0.0.1"] * topology.hosts),

@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import warnings
 from typing import Any
 
 from lightning_tpu.emulator.children import end_children_with_their_parents
@@ -24,6 +25,7 @@ def _show_chips(hardware: str) -> None:
         return count, {1: "1,1,1", count: f"{count},1,1"}
 
     os.environ["TPU_LIBRARY_PATH"] = plugin_path()  # whatever an installed libtpu has set
+    warnings.filterwarnings("ignore", ".* the XLA_FLAGS environment variable is an experimental")  # which we have set
     plugin.adapt(plugin_path(), ranks.on_start)
     ranks.hide_until_start()
     vars(sys.modules[hardware])["_scan_pci_tpus"] = scan
@@ -49,6 +51,9 @@ def _stand_in(loader: str) -> None:
 
     for name in ("TPU_DIST", "TPU"):
         backends[name] = backends[name]._replace(creator_fn=create_group)
+    from lightning_tpu.emulator.torchtpu.operators import supply_operators
+
+    supply_operators()
     # The plugin lacks the kernels of the others
     for name in ("flash", "mem_efficient", "overrideable"):
         getattr(torch._C, f"_set_sdp_use_{name}")(False)

@@ -30,3 +30,25 @@ def _buffers_of(make_layer: Callable[[], Module], *shape: int) -> Callable:
         return list(layer.buffers())
 
     return example
+
+
+def _given(function: Callable[..., Any], *arguments: Any) -> Callable:
+    """``function`` of tensors, which are given as lists or on the host."""
+    return lambda device: function(*(torch.as_tensor(item).clone().to(device) for item in arguments))
+
+
+def _in_turn(*examples: Callable) -> Callable:
+    """Each result is read before the next example starts, so a graph that is cached for one can meet the next."""
+    return lambda device: [example(device).cpu() for example in examples]
+
+
+def _marking(function: Callable[..., Tensor], *arguments: Any) -> Callable:
+    """Whether ``function`` refuses the arguments, or answers NaN."""
+
+    def example(device: torch.device) -> bool:
+        try:
+            return bool(_given(function, *arguments)(device).isnan().all())
+        except (IndexError, RuntimeError) as error:
+            return "out of" in str(error) or "between 0 and 1" in str(error)
+
+    return example

@@ -1,14 +1,18 @@
 """Puts kernels of ours in front of a runtime's operators, from that runtime's table."""
 
 import functools
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Optional
 
 import torch
-from torch._ops import OpOverload
+from torch._C import DispatchKey
+from torch._ops import OpOverload, resolve_key
 
-_BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+from lightning.fabric.utilities.kernels.call import _by_name, _Call, _invoke, _operator
+
+_BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
 
 
 class _Row(NamedTuple):
@@ -16,90 +20,86 @@ class _Row(NamedTuple):
 
     Attributes:
         fault: What goes wrong without the row.
-        operators: The names of aten's overloads, with spaces between them.
-        kernel: Takes a ``_Call``, and its arguments by name. It runs beneath autograd, so a gradient's operator needs a
-            row of its own.
-        upstream: The report of the fault, or where we know of none, the code that has it.
+        operators: The names of overloads, with spaces between them. They are aten's, unless they name a namespace.
+        kernel: Takes a ``_Call``, and its arguments by name.
+        source: The report of the fault, or where we know of none, the code that has it.
         example: Takes a device, on which the bare runtime gives another result than the CPU.
+        when: Takes the arguments by name, and tells whether the call has the fault. Other calls are left alone.
+        differentiable: Whether autograd records the kernel's operations, and so derives its gradient. Otherwise the
+            kernel runs beneath autograd, where a gradient's operator needs a row of its own.
 
     """
 
     fault: str
     operators: str
     kernel: Callable[..., Any]
-    upstream: str
+    source: str
     example: Callable[[torch.device], Any]
+    when: Optional[Callable[..., Any]] = None
+    differentiable: bool = False
 
 
-class _Call(NamedTuple):
-    """One call of an operator. The argument that aten calls ``self`` is ``input``."""
-
-    operator: OpOverload
-    arguments: dict[str, Any]
-    next_kernel: Callable[[dict[str, Any]], Any]
-
-    def proceed(self, **changes: Any) -> Any:
-        """Hands the call to the table's next row for this operator, and after the last to the runtime."""
-        return self.next_kernel({**self.arguments, **changes})
-
-    def through(self, function: Callable[..., Any], **changes: Any) -> Any:
-        """Hands the call to a function with the operator's signature."""
-        return _invoke(self.operator, function, {**self.arguments, **changes})
-
-
-def _mend_operators(table: Iterable[_Row], backend: str) -> torch.library.Library:
+def _mend_operators(table: Iterable[_Row], backend: str) -> list[torch.library.Library]:
     """``backend`` is the dispatch key of the runtime's kernels.
 
-    They stay in place, since torch 2.8 can't call a kernel that has been replaced. Ours go under ``BackendSelect``,
-    the last key before them, which every call passes.
+    They stay in place, since torch 2.8 can't call a kernel that has been replaced. Ours go under the backend's key for
+    autograd, or under ``BackendSelect``: the last key before the runtime, which the calls of all devices pass.
 
     """
-    kernels = defaultdict(list)
+    chains = defaultdict(list)
     for row in table:
         for name in row.operators.split():
-            kernels[_operator(name)].append(row.kernel)
-    library = torch.library.Library("aten", "IMPL")
-    for operator, chain in kernels.items():
-        route = functools.partial(_route, operator, chain, torch._C._parse_dispatch_key(backend))
-        library.impl(operator, torch.compiler.disable(route), "BackendSelect", with_keyset=True)
-    return library
-
-
-def _route(operator: OpOverload, chain: list[Callable], backend: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    keys = keys & _BELOW
-    runtime = functools.partial(operator.redispatch, keys)
-
-    def run(index: int, arguments: dict[str, Any]) -> Any:
-        if index == len(chain):
-            return _invoke(operator, runtime, arguments)
-        return chain[index](_Call(operator, arguments, functools.partial(run, index + 1)), **arguments)
-
-    with torch._C.DisableTorchFunction():
-        if keys.highestPriorityTypeId() != backend:
-            return runtime(*args, **kwargs)
-        with torch._C._DisableAutocast():
-            return run(0, _by_name(operator, args, kwargs))
-
-
-def _operator(name: str) -> OpOverload:
-    packet, _, overload = name.partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+            chains[_operator(name), row.differentiable].append(row)
+    libraries = {name: torch.library.Library(name, "IMPL") for name in {operator.namespace for operator, _ in chains}}
+    for (operator, differentiable), rows in chains.items():
+        key = f"Autograd{backend}" if differentiable else "BackendSelect"
+        runtime = (
+            _with_autograd(operator, key) if differentiable else _kernel_at(operator, getattr(DispatchKey, backend))
+        )
+        run = _chain(operator, rows, runtime)
+        route = functools.partial(_route, operator, run, None if differentiable else getattr(DispatchKey, backend))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that a kernel for autograd is replaced
+            libraries[operator.namespace].impl(operator, torch.compiler.disable(route), key, with_keyset=True)
+    return list(libraries.values())
 
 
 @functools.cache
-def _signature(operator: OpOverload) -> tuple[dict[str, Any], int]:
-    """The defaults by name, and how many of the arguments are positional."""
-    arguments = operator._schema.arguments
-    defaults = {"input" if argument.name == "self" else argument.name: argument.default_value for argument in arguments}
-    return defaults, sum(not argument.kwarg_only for argument in arguments)
+def _kernel_at(operator: OpOverload, key: DispatchKey) -> Callable[..., Any]:
+    """Unlike ``redispatch``, this takes the 2 of ``x // 2`` as the number that a kernel in Python is given."""
+    return functools.partial(operator._op_dk, resolve_key(operator, key))
 
 
-def _by_name(operator: OpOverload, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
-    defaults, _ = _signature(operator)
-    return {**defaults, **dict(zip(defaults, args)), **kwargs}
+def _with_autograd(operator: OpOverload, name: str) -> Callable[..., Any]:
+    """Only TorchTPU's table meets an operator for which the runtime has a gradient of its own."""
+    key = getattr(DispatchKey, name)
+    if operator.has_kernel_for_dispatch_key(key):
+        return functools.partial(torch.library.get_kernel(operator, name).call_boxed, torch._C.DispatchKeySet(key))
+    has_formula = operator.has_kernel_for_dispatch_key(DispatchKey.Autograd)
+    return functools.partial(
+        operator._op_dk, DispatchKey.Autograd if has_formula else DispatchKey.CompositeImplicitAutograd
+    )
 
 
-def _invoke(operator: OpOverload, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    _, positional = _signature(operator)
-    items = list(arguments.items())
-    return function(*(value for _, value in items[:positional]), **dict(items[positional:]))
+def _chain(operator: OpOverload, rows: list[_Row], runtime: Callable[..., Any]) -> Callable[[dict[str, Any]], Any]:
+    """Each row proceeds to the next, and the last to the runtime."""
+    if not rows:
+        return functools.partial(_invoke, operator, runtime)
+    row, rest = rows[0], _chain(operator, rows[1:], runtime)
+
+    def run(arguments: dict[str, Any]) -> Any:
+        if row.when is not None and not row.when(**arguments):
+            return rest(arguments)
+        with torch._C._DisableAutocast():  # which has had its say on the operator as a whole
+            return row.kernel(_Call(operator, arguments, rest), **arguments)
+
+    return run
+
+
+def _route(
+    operator: OpOverload, run: Callable, backend: Optional[DispatchKey], keys: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    with torch._C.DisableTorchFunction():
+        if backend is not None and (key := (keys & _BELOW).highestPriorityTypeId()) != backend:
+            return _kernel_at(operator, key)(*args, **kwargs)
+        return run(_by_name(operator, args, kwargs))

@@ -1,4 +1,4 @@
-"""Follows rank 0's steps, and warns once if they keep compiling."""
+"""Follows rank 0's steps, and warns once if they keep compiling, reading from the device or falling back to the CPU."""
 
 import os
 import threading
@@ -14,7 +14,9 @@ from typing_extensions import override
 
 from lightning.fabric.utilities.rank_zero import rank_zero_only, rank_zero_warn
 from lightning.fabric.utilities.slowness.compilations import _Compilations
+from lightning.fabric.utilities.slowness.habits import _Habits
 from lightning.fabric.utilities.slowness.shapes import _Shapes, _shapes
+from lightning.fabric.utilities.slowness.trips import _Recorder
 from lightning.fabric.utilities.step_watch import _StepWatch
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 
@@ -39,6 +41,9 @@ class _Slowness(ABC):
         )
         self._step: Optional[_Step] = None
         self._has_warned_of_compiling = False
+        self._habits: dict[tuple[str, Hashable], _Habits] = defaultdict(_Habits)
+        self._recording: Optional[tuple[str, _Habits, _Recorder]] = None
+        self._named_lines: set = set()
         # The latest batch of each of Fabric's loaders that is being read, as by `zip`
         self.open_batches: dict[Hashable, _Shapes] = {}
 
@@ -47,6 +52,10 @@ class _Slowness(ABC):
         series = self._series[stage][source]
         self._warn_of_compiling(stage, series.before_step())
         self._step = _Step(series, shapes, time.perf_counter())
+        habits = self._habits[stage, source]
+        if habits.wants_next_step() and (recorder := self._new_recorder()):
+            self._recording = stage, habits, recorder
+            recorder.start()
 
     def end_step(self) -> None:
         step, self._step = self._step, None
@@ -54,12 +63,20 @@ class _Slowness(ABC):
         if step is not None and not self._has_warned_of_compiling:
             own_seconds = None if seconds is None else min(seconds, time.perf_counter() - step.start)
             step.series.add_step(step.shapes, own_seconds)
+        if self._recording is not None:
+            (stage, habits, recorder), self._recording = self._recording, None
+            recorder.stop()
+            for message in habits.add_step(recorder.trips, self._named_lines):
+                _warn(f"{stage} {message}")
 
     def end_epoch(self, stage: str, only: Optional[Hashable] = None) -> None:
         self.end_step()
         for source, series in self._series[stage].items():
             if only in (None, source):
                 self._warn_of_compiling(stage, series.end_epoch())
+
+    def _new_recorder(self) -> Optional[_Recorder]:
+        return _Recorder()
 
     @abstractmethod
     def _new_compile_seconds(self) -> Optional[float]:

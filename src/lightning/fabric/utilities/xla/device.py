@@ -13,6 +13,8 @@ _waiting_seed: Optional[int] = None
 class _Device(threading.local):
     # Whether a strategy for one device uses it, as one for each fold does inside `torch_xla.launch`
     is_alone = False
+    # Whether the thread runs a rank's steps. A loader's thread reads ahead of them, and must not move their generator.
+    is_stepping_thread = False
 
 
 _device = _Device()
@@ -32,7 +34,7 @@ def _is_replicated() -> bool:
     return xr.world_size() > 1
 
 
-def _seed_xla_devices(seed: int) -> None:
+def _seed_xla_devices(seed: int, is_alike: bool = False) -> None:
     """Seeds the calling rank's device, or every device outside a launch: now, or when the runtime starts."""
     global _waiting_seed
 
@@ -46,11 +48,27 @@ def _seed_xla_devices(seed: int) -> None:
     _waiting_seed = None
     if xr.world_size() > 1:
         # One device would draw other dropout masks and noise for every sample, so the ranks must too
-        rank = 0 if _device.is_alone else xr.global_ordinal()
+        rank = 0 if _device.is_alone or is_alike else xr.global_ordinal()
         torch_xla.manual_seed((seed + rank * _RANK_STRIDE) % 2**63, torch_xla.device())
     else:
         for device in torch_xla.devices():
             torch_xla.manual_seed(seed, device)
+
+
+def _xla_rng_state() -> Optional[int]:
+    """Of the calling rank's device, if this thread uses one."""
+    if not _device.is_stepping_thread or torch.utils.data.get_worker_info() is not None:
+        return None
+    import torch_xla.core.xla_model as xm
+
+    return xm.get_rng_state()
+
+
+def _set_xla_rng_state(state: Optional[int]) -> None:
+    if state is not None and _xla_rng_state() not in (None, state):
+        import torch_xla.core.xla_model as xm
+
+        xm.set_rng_state(state)
 
 
 def _name_device(device: Union[torch.device, str, int, None], is_xla_available: Any) -> torch.device:
@@ -77,8 +95,10 @@ def _use_device(device: torch.device) -> None:
     """Starts the runtime, and makes ``device`` the one that ``torch_xla.sync()`` acts on."""
     import torch_xla.core.xla_model as xm
 
+    is_start = not _is_runtime_running()
     xm.xla_device(device.index)
+    _device.is_stepping_thread = True
     # Autograd makes its threads at the process's first backward, and has none for a device that came later
     torch.autograd.set_multithreading_enabled(False)
-    if _waiting_seed is not None:
-        _seed_xla_devices(_waiting_seed)
+    if is_start or _waiting_seed is not None:  # otherwise the script may have seeded the device itself
+        _seed_xla_devices(torch.initial_seed() if is_start else _waiting_seed)  # type: ignore[arg-type]

@@ -1,6 +1,5 @@
 """Lays tensors out over a host's chips, which torch_xla's SPMD mode shows as one device."""
 
-import functools
 from fnmatch import fnmatchcase
 from typing import Any, Optional
 
@@ -14,6 +13,8 @@ from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 from lightning.fabric.utilities.taking_apart import _TakenApart
 from lightning.fabric.utilities.xla.device import _is_runtime_running
+from lightning.fabric.utilities.xla.mesh import _mesh
+from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
 
 _LARGE = 2**20  # elements
 
@@ -26,6 +27,7 @@ def _use_spmd() -> None:
         xr.global_runtime_device_count()  # starts the runtime
     elif not xr.is_spmd():
         raise RuntimeError("This process has used the TPU without sharding. Restart it to use `xla_spmd`.")
+    _PATCHES.apply(_When.SHARDING)
 
 
 class _Layout:
@@ -99,13 +101,6 @@ class _Layout:
         if tensor.is_xla and tensor.numel() and not _XLAC._get_xla_sharding_type(tensor):
             _XLAC._xla_mark_sharding(tensor, _mesh(self.data_size, self.tensor_size).get_op_sharding(spec))
         return tensor
-
-
-@functools.cache
-def _mesh(data_size: int, tensor_size: int) -> Any:
-    from torch_xla.distributed.spmd import Mesh
-
-    return Mesh(list(range(data_size * tensor_size)), (data_size, tensor_size), ("data", "tensor"))
 
 
 def _materialize(module: Module) -> None:

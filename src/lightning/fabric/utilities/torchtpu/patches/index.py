@@ -3,7 +3,7 @@
 from enum import Enum, auto
 
 from lightning.fabric.utilities.patching import _Patch, _Patches
-from lightning.fabric.utilities.torchtpu.patches import groups, layers, operators, seeds
+from lightning.fabric.utilities.torchtpu.patches import gaps, groups, layers, operators, seeds
 
 _TORCHTPU = "https://github.com/google-pytorch/torch_tpu"
 
@@ -28,6 +28,13 @@ _PATCHES = _Patches(
         reason="Activation checkpointing would skip the chip's generator, and recompute with another dropout mask.",
         upstream="https://github.com/pytorch/pytorch/blob/main/torch/utils/checkpoint.py",
         until="`torch.tpu` sets `_initialized` itself.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        gaps._fill_gaps,
+        reason="Over 200 operators have no kernel, among them those of ordinary layers and losses.",
+        upstream=_TORCHTPU,
+        until="TorchTPU has them. Each that it gains is left to it.",
     ),
     _Patch(
         _When.STRATEGY,

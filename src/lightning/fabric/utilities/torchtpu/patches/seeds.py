@@ -2,6 +2,7 @@
 
 from typing import Optional
 
+from lightning.fabric.utilities.random_streams import _is_in_step
 from lightning.fabric.utilities.torchtpu.runtime import _has_chips, _tpu
 
 _RANK_STRIDE = 0x9E3779B97F4A7C15  # keeps the ranks of one seed apart from those of the next
@@ -28,7 +29,8 @@ class _DeviceSeeds:
     def _seed(self, seed: int) -> None:
         self._waiting = None if self._is_in_use else seed
         if self._is_in_use:
-            self._seed_now((seed + (self._rank or 0) * _RANK_STRIDE) % 2**64)
+            rank = 0 if _is_in_step() else self._rank or 0
+            self._seed_now((seed + rank * _RANK_STRIDE) % 2**64)
 
     def _on_first_use(self) -> None:
         """PyTorch calls this before it puts the first tensor on the device."""

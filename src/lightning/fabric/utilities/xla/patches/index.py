@@ -7,11 +7,13 @@ from lightning.fabric.utilities.xla.patches import (
     all_reduce,
     compilation,
     data_pipes,
+    grouped_convolutions,
+    habits,
     host_metrics,
     hub_kernels,
     jax_lookup,
+    methods,
     metrics,
-    micro_averages,
     new_threads,
     operators,
     own_collectives,
@@ -32,6 +34,7 @@ class _When(Enum):
     TWO_RANKS = auto()  # in a process that runs two ranks, as on TPU v2 and v3
     DEVICE = auto()  # once a device is set up
     SEVERAL_CORES = auto()  # once that device is one of several
+    SHARDING = auto()  # once the runtime shows all chips as one device
     RECORDING = auto()  # on rank 0, when a step's reads are first recorded
 
 
@@ -79,17 +82,45 @@ _PATCHES = _Patches(
     ),
     _Patch(
         _When.DEVICE,
+        methods._copy_strided_views,
+        reason="Every XLA tensor counts as contiguous, so a write to `x.t().contiguous()` would change `x`.",
+        upstream=f"{_XLA}/csrc/tensor_impl.cpp",
+        until="XLA's views have strides.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        methods._pool_dilated_windows,
+        reason="The gradient of max pooling ignores the dilation.",
+        upstream=f"{_XLA}/csrc/aten_autograd_ops.cpp",
+        until="Its backward returns the gradient that it has computed on the host.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        habits._seed_with_torch,
+        reason="`torch.manual_seed` seeds every kind of device but XLA's.",
+        upstream=f"{_TORCH}/random.py",
+        until="It seeds XLA's too.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        habits._make_generators_on_host,
+        reason="`torch.Generator(device)` raises.",
+        upstream=f"{_XLA}/csrc/xla_generator.cpp",
+        until="torch_xla registers its generator.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        habits._infer_without_gradients,
+        reason="In inference mode, a view of an XLA tensor raises. Lightning avoids the mode, but libraries don't.",
+        upstream=f"{_XLA}/csrc/tensor_impl.cpp",
+        until="torch_xla runs in inference mode.",
+    ),
+    _Patch(
+        _When.DEVICE,
         host_metrics._compute_metrics_on_host,
         reason="A torchmetric's `compute` branches on its data, which on the device costs many reads and graphs.",
         upstream="https://github.com/Lightning-AI/torchmetrics/issues/1466",
         until="torchmetrics can be told to compute on the host.",
-    ),
-    _Patch(
-        _When.DEVICE,
-        micro_averages._allow_micro_averages,
-        reason="torchmetrics' micro averages sum a scalar along a dimension, which torch_xla refuses.",
-        upstream="https://github.com/Lightning-AI/torchmetrics/tree/master/src/torchmetrics/functional/classification",
-        until="`sum(dim=0)` takes a scalar on XLA.",
     ),
     _Patch(
         _When.DEVICE,
@@ -147,6 +178,13 @@ _PATCHES = _Patches(
         reason="torchmetrics takes several collectives for each state, and fails where a rank has no data.",
         upstream="https://github.com/Lightning-AI/torchmetrics/blob/master/src/torchmetrics/metric.py",
         until="torchmetrics syncs a metric at once, and takes empty states.",
+    ),
+    _Patch(
+        _When.SHARDING,
+        grouped_convolutions._split_by_rows,
+        reason="A grouped convolution that is split along its channels gives wrong numbers, or aborts.",
+        upstream="https://github.com/openxla/xla/blob/main/xla/service/spmd/convolution_handler.cc",
+        until="The partitioner splits it rightly.",
     ),
     _Patch(
         _When.RECORDING,

@@ -6,34 +6,16 @@ that key on for its own thread. Unlike a dispatch mode, that changes no graph an
 
 import functools
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from lightning.fabric.utilities.slowness.trips import _recording
+
 _KEY_NAME = "TESTING_ONLY_GenericMode"  # PyTorch's one key for a mode that has no meaning of its own
 _KEY: Any = torch._C._parse_dispatch_key(_KEY_NAME)
-
-
-class _Recording(threading.local):
-    # The class holds the latest, for the threads of autograd, which inherit the key and nothing else
-    recorder: Any = None
-
-
-_recording = _Recording()
-
-
-def _start_recording(recorder: Any) -> None:
-    _recording.recorder = _Recording.recorder = recorder
-    _switch_key(True)
-
-
-def _stop_recording(recorder: Any) -> None:
-    if vars(_recording).get("recorder") is recorder:
-        del _recording.recorder
-        _switch_key(False)
 
 
 def _switch_key(on: bool) -> None:

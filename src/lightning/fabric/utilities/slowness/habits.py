@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from lightning.fabric.utilities.xla.host_trips import _Trip
-from lightning.fabric.utilities.xla.user_line import _Origin
+from lightning.fabric.utilities.slowness.trips import _Trip
+from lightning.fabric.utilities.slowness.user_line import _Origin
 
 _STEPS_IN_A_ROW = 8
 _LONGEST_GAP = 64
@@ -56,8 +56,8 @@ def _explain(habits: list[_Habit], steps: list[dict[_Habit, list[_Trip]]]) -> st
     hint = " A torchmetric skips the checks of its input with `validate_args=False`." if in_torchmetrics else ""
     if habits[0].is_fallback:
         return (
-            "has a CPU fallback on every step. XLA lacks the operation, so the graph is cut there and the inputs go to"
-            f" the host and back:{listing}\nUse operations whose shapes don't depend on the data, such as"
+            "has a CPU fallback on every step. The runtime lacks the operation, so the device waits while the inputs go"
+            f" to the host and back:{listing}\nUse operations whose shapes don't depend on the data, such as"
             f" `torch.where` for `x[mask]`, or do this in the data loader.{hint}"
         )
     return (

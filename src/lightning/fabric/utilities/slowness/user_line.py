@@ -3,6 +3,7 @@
 import functools
 import linecache
 import os
+import re
 import sysconfig
 from pathlib import Path
 from types import FrameType
@@ -12,6 +13,7 @@ _LIGHTNING: tuple[str, ...] = ("lightning", "lightning_fabric", "pytorch_lightni
 _OWN_FOLDERS = tuple(f"{Path(__file__).parents[3] / name}{os.sep}" for name in ("fabric", "pytorch"))
 # These only pass on what their caller has asked for
 _PLUMBING = ("torch", "torch_xla", "lightning_utilities")
+_OUR_PLUMBING = re.compile(r"\.(kernels\.\w+|patches\.(operators|gaps|methods|trip_kernels)|trips|host_trips)$")
 _PASSING_ON = ("print", "__torch_function__")  # functions of Lightning's
 _PYTHON = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 
@@ -66,7 +68,7 @@ def _origin(frame: Optional[FrameType]) -> _Origin:
 def _owner(file: str, module: str) -> str:
     package = module.partition(".")[0]
     if package in _LIGHTNING or file.startswith(_OWN_FOLDERS):
-        return "lightning"
+        return "plumbing" if _OUR_PLUMBING.search(module) else "lightning"
     if module.startswith("torch.optim."):
         return "library"
     if package in _PLUMBING:

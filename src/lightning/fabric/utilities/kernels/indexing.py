@@ -1,0 +1,42 @@
+"""Diagonals, strided writes and indexing."""
+
+from typing import Any, Optional
+
+import torch
+from torch import Tensor
+
+from lightning.fabric.utilities.kernels.call import _Call
+
+
+def _on_last_dimensions(
+    call: _Call, input: Tensor, dim1: int, dim2: int, src: Optional[Tensor] = None, **_: Any
+) -> Tensor:
+    """Reads a diagonal, or writes ``src`` to it."""
+    result = call.proceed(input=input.movedim((dim1, dim2), (-2, -1)), dim1=-2, dim2=-1)
+    return result if src is None else result.movedim((-2, -1), (dim1, dim2))
+
+
+def _scatter_by_strides(
+    call: _Call, input: Tensor, src: Tensor, size: list[int], stride: list[int], storage_offset: Optional[int]
+) -> Tensor:
+    places = torch.full((), storage_offset or 0, device=input.device)
+    for count, step in zip(size, stride):
+        places = places.unsqueeze(-1) + torch.arange(count, device=input.device) * step
+    return input.flatten().index_copy(0, places.flatten(), src.flatten()).view(input.shape)
+
+
+def _along_first_dimension(call: _Call, input: Tensor, dim: int, source: Tensor, **_: Any) -> Tensor:
+    return call.proceed(input=input.movedim(dim, 0), dim=0, source=source.movedim(dim, 0)).movedim(0, dim)
+
+
+def _skips_a_dimension(indices: list[Optional[Tensor]], **_: Any) -> bool:
+    """As in ``x[:, i, :, j]``."""
+    used = [axis for axis, index in enumerate(indices) if index is not None]
+    return bool(used) and used[-1] - used[0] >= len(used) and all(indices[axis].dtype != torch.bool for axis in used)  # type: ignore[union-attr]
+
+
+def _put_with_indices_first(call: _Call, input: Tensor, indices: list[Optional[Tensor]], **_: Any) -> Tensor:
+    """The values have the indices' dimensions first already."""
+    used = {axis: index for axis, index in enumerate(indices) if index is not None}
+    call.proceed(input=input.movedim(list(used), list(range(len(used)))), indices=list(used.values()))
+    return input

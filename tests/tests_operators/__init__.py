@@ -1,0 +1,1 @@
+"""Compares one device with the CPU, on the samples that PyTorch ships for its own tests."""
