@@ -29,7 +29,7 @@ PYTEST = timeout $(TIME_LIMIT) $(BIN)/python -m pytest $(ARGS)
 hash := \#
 SELECTION := $(addprefix --fix ,$(FIX)) $(addprefix --issue ,$(subst $(hash),,$(ISSUE)))
 
-.PHONY: test lint test-tpu test-stock test-scripts test-libraries test-compile demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
+.PHONY: test lint test-tpu test-stock test-scripts test-operators test-libraries test-compile demo chaos bench upstream verify-upstream test-upstream require-clone require-tpu
 
 test: $(if $(ON_XLA),lint) $(VENV)/dev.installed
 	$(OFFLINE) $(PYTEST)
@@ -55,6 +55,9 @@ test-scripts: export TORCH_DEVICE_BACKEND_AUTOLOAD = 0
 test-scripts: $(VENV)/dev.installed
 	cd tests && for topology in $(or $(EMULATE),$(SCRIPT_TPUS)); do \
 		$(OFFLINE) timeout 7200 $(BIN)/python -m tests_end_to_end.scripts $$topology $(ARGS) || exit; done
+
+test-operators: $(VENV)/dev.installed
+	cd tests && $(OFFLINE) OMP_NUM_THREADS=1 timeout 10800 $(BIN)/lightning-tpu emulate 1x1 -- $(BIN)/python -m tests_operators $(ARGS)
 
 # The libraries have an environment of their own, so that their pins can't affect the other tests
 test-libraries: $(VENV)-libraries/installed

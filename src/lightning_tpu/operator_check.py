@@ -25,3 +25,7 @@ def difference(row: Any, device: torch.device) -> str | None:
     except Exception as error:
         return f"{row.fault}: {' '.join(str(error).split())[:200]}"
     return None
+
+
+def differences(device: torch.device) -> list[str]:
+    return [found for row in table() if (found := difference(row, device))]

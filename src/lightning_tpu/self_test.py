@@ -1,4 +1,4 @@
-"""Short runs of the three reported faults on this machine's TPU, for ``lightning-tpu doctor --check``."""
+"""Short runs of the three reported faults and of the mended operators, for ``lightning-tpu doctor --check``."""
 
 import csv
 import functools
@@ -14,12 +14,14 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from lightning.fabric import Fabric
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning_tpu.isolation import run_in_fork
+from lightning_tpu.operator_check import differences
 
-_TIME_LIMIT = 180  # seconds for each check
+_TIME_LIMIT = 300  # seconds for each check
 
 
 class _Line(LightningModule):
@@ -78,10 +80,16 @@ def _predictions() -> str | None:
     return None if saved == list(range(1, 102)) else f"{len(saved)} of 101 predictions were saved, or out of order."
 
 
+def _operators() -> str | None:
+    device = Fabric(accelerator="tpu", devices=1).device
+    return "\n".join(differences(device)) or None
+
+
 _CHECKS = {
     "metrics.csv is written once (Lightning #19035)": _logs,
     "an unpicklable job launches and trains (#18131)": _launch,
     "all predictions are saved in order (#11417)": _predictions,
+    "the mended operators give the CPU's results": _operators,
 }
 
 

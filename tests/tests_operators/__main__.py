@@ -78,7 +78,8 @@ def main():
     for (entry, dtype, _), faults in zip(jobs, _faults_of(jobs, options.seed)):
         verdict = faults[0].split()[0] if faults else "right"
         verdicts[verdict] += 1
-        failures += verdict in ("wrong", "crashes") or (verdict == "raises" and bool(ORDINARY.match(entry.name)))
+        may_raise = not (dtype.is_floating_point and ORDINARY.match(entry.name))
+        failures += verdict != "right" and not (verdict == "raises" and may_raise)
         for fault in faults:
             print(entry.name, str(dtype)[6:], fault, flush=True)
     print(f"{len(chosen)} entries, in each type: {dict(verdicts)}. {failures} fail.")

@@ -16,8 +16,8 @@ def fault_of(name, case, dtype, device):
     """What is wrong, or ``None``."""
     try:
         answers = [_results(case, CPU)]
-    except Exception:  # a sample that the CPU refuses too
-        return None
+    except Exception as error:  # which our kernels may cause, since the CPU's calls pass them too
+        return f"refused on the CPU {_one_line(error)}"
     if dtype == torch.bfloat16:  # where the CPU's own rounding may be the larger
         with suppress(RuntimeError):  # a sample that asks for bfloat16 by name
             answers.append(_results(case, CPU, widen=True))

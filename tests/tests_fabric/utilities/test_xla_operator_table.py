@@ -1,27 +1,36 @@
 """The rows of the installed runtime's table. `make test-operators` runs PyTorch's own samples."""
 
+import functools
+
 import pytest
 import torch
 
 from lightning.fabric import Fabric
 from lightning_tpu.isolation import run_in_fork
-from lightning_tpu.operator_check import difference, table
+from lightning_tpu.operator_check import difference, differences, table
+from tests_fabric.helpers.xla import on_every_rank
 
 
-def bare_device():
-    return torch.device("tpu" if hasattr(torch, "tpu") else "xla")
+def _on_bare_runtime(row):
+    return difference(row, torch.device("tpu" if hasattr(torch, "tpu") else "xla"))
 
 
 @pytest.mark.emulated("1x1")
-@pytest.mark.parametrize("row", table(), ids=lambda row: row.operators.split()[0])
-def test_a_row_is_needed(row):
-    """When this fails, the runtime has been mended, and the row can go."""
-    outcome = run_in_fork(lambda: difference(row, bare_device()), 100)
-    assert outcome is not None
-    assert outcome.startswith((row.fault, "The process ended")), outcome
+def test_every_row_is_needed():
+    """A row that is named here can go, since the runtime has been mended. Some faults end the process."""
+    if not hasattr(torch, "tpu"):
+        import torch_xla  # noqa: F401
+
+    outcomes = {row.fault: run_in_fork(functools.partial(_on_bare_runtime, row), 100) or "" for row in table()}
+    needless = {fault: it for fault, it in outcomes.items() if not it.startswith((fault, "The process ended"))}
+    assert not needless, needless
 
 
 @pytest.mark.tpu("1x1")
-def test_the_rows_hold_without_a_launch():
-    device = Fabric(accelerator="tpu", devices=1).device
-    assert [found for row in table() if (found := difference(row, device))] == []
+def test_the_rows_hold_on_one_device_without_a_launch():
+    assert differences(Fabric(accelerator="tpu", devices=1).device) == []
+
+
+@pytest.mark.tpu("1x2", min_ranks=2)
+def test_the_rows_hold_on_every_rank(tmp_path):
+    assert not any(on_every_rank(lambda fabric: differences(fabric.device), tmp_path))

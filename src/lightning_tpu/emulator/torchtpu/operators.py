@@ -13,8 +13,8 @@ from lightning_tpu.edits.fabric.utilities.kernels.host import _run_on_host
 _SCANS = (
     "cumsum.out cumprod.out _cummax_helper _cummin_helper _logcumsumexp _logcumsumexp.out masked_scatter_ masked_select"
     " masked_select.out repeat_interleave.Tensor repeat_interleave.Tensor_out _unique2 unique_consecutive"
-    " unique_dim_consecutive _embedding_bag _embedding_bag_forward_only _embedding_bag_backward _ctc_loss _ctc_loss.Tensor"
-    " _ctc_loss_backward _ctc_loss_backward.Tensor"
+    " unique_dim_consecutive _embedding_bag _embedding_bag_forward_only _embedding_bag_backward _ctc_loss"
+    " _ctc_loss.Tensor _ctc_loss_backward _ctc_loss_backward.Tensor"
 )
 _COMPOSITES = "repeat_interleave.self_Tensor ctc_loss.IntList ctc_loss.Tensor"
 # Only the TPU's compiler has this call

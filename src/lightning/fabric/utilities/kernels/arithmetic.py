@@ -64,13 +64,5 @@ def _distances_of_pairs(call: _Call, input: Tensor, p: float) -> Tensor:
     return torch.linalg.vector_norm(input.index_select(0, first) - input.index_select(0, second), p, -1)
 
 
-def _batched_svd(call: _Call, compute_uv: bool, **_: Any) -> tuple[Tensor, Tensor, Tensor]:
-    """The runtime swaps the first two dimensions of V, where it should swap the last two."""
-    left, values, right = call.proceed(compute_uv=True)
-    if not compute_uv:
-        return values.new_empty(0), values, values.new_empty(0)
-    return left, values, right.transpose(0, 1).transpose(-2, -1)
-
-
 def _inverse_with_one_status(call: _Call, A: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
     return call.proceed()[0], A.new_zeros(A.shape[:-2], dtype=torch.int32)

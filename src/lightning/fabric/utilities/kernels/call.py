@@ -25,7 +25,7 @@ class _Call(NamedTuple):
 
     def outline(self) -> Any:
         """The result as meta tensors, which have a shape and a type."""
-        return self.through(self.operator, **self.mapped(lambda tensor: tensor.new_empty(tensor.shape, device="meta")))
+        return self.through(self.operator, **self.mapped(lambda tensor: _blank(tensor, "meta")))
 
     def mapped(self, function: Callable[[Tensor], Any]) -> dict[str, Any]:
         """The arguments, with ``function`` applied to each tensor."""
@@ -35,6 +35,11 @@ class _Call(NamedTuple):
         """For a kernel that also serves an overload with ``out``."""
         out = self.arguments.get("out")
         return result if out is None else out.resize_(result.shape).copy_(result)
+
+
+def _blank(tensor: Tensor, device: str) -> Tensor:
+    """Of an XLA tensor, ``empty_like`` would give one that is wrapped for functionalization."""
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
 
 
 def _operator(name: str) -> OpOverload:

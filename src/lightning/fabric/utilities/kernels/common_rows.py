@@ -43,12 +43,6 @@ _INFINITE_EXTREME = functools.partial(
     when=extremes._is_floating,
     example=_given(lambda x: x.amax(1), [[-math.inf, -math.inf], [0.0, 1.0]]),
 )
-_NAN_IN_RELU = functools.partial(
-    _Row,
-    fault="ReLU's gradient hides a NaN, as in LPPool",
-    kernel=general._decomposed,
-    example=_with_gradient(lambda x: F.relu(x * math.nan), 2),
-)
 _FLOORED_QUOTIENT = functools.partial(
     _Row,
     fault="Floor division rounds the quotient first",

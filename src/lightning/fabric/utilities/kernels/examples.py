@@ -26,7 +26,7 @@ def _with_gradient(function: Callable[[Tensor], Tensor], *shape: int, **options:
 def _buffers_of(make_layer: Callable[[], Module], *shape: int) -> Callable:
     def example(device: torch.device) -> list[Tensor]:
         layer = make_layer().to(device)
-        layer(_values(device, *shape))
+        layer(_values(device, *shape)).sum().backward()
         return list(layer.buffers())
 
     return example

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._pytree import tree_map_only
 
-from lightning.fabric.utilities.kernels.call import _Call
+from lightning.fabric.utilities.kernels.call import _blank, _Call
 from lightning.fabric.utilities.kernels.host import _run_on_host
 from lightning.fabric.utilities.slowness.trips import _recording
 
@@ -66,5 +66,10 @@ def _is_empty(**arguments: Any) -> bool:
 def _without_reading(call: _Call, **arguments: Any) -> Any:
     """An empty tensor has no values, so the host needs none of them."""
     device = next(iter(arguments.values())).device
-    result = call.through(call.operator, **call.mapped(lambda tensor: tensor.new_empty(tensor.shape, device="cpu")))
+    result = call.through(call.operator, **call.mapped(lambda tensor: _blank(tensor, "cpu")))
     return tree_map_only(Tensor, lambda tensor: tensor.to(device), result)
+
+
+def _filled_on_host(call: _Call, input: Tensor, **_: Any) -> Tensor:
+    """For an operator that overwrites its input without reading it."""
+    return input.copy_(call.through(call.operator, input=_blank(input, "cpu")))

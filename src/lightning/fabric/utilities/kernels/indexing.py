@@ -40,3 +40,10 @@ def _put_with_indices_first(call: _Call, input: Tensor, indices: list[Optional[T
     used = {axis: index for axis, index in enumerate(indices) if index is not None}
     call.proceed(input=input.movedim(list(used), list(range(len(used)))), indices=list(used.values()))
     return input
+
+
+def _pack_with_sizes_on_host(call: _Call, input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:
+    """Packs the positions of the elements on the host, which knows the lengths."""
+    positions = torch.arange(input.shape[0] * input.shape[1], device="cpu").view(input.shape[:2])
+    packed, batch_sizes = call.operator(positions, lengths, batch_first)
+    return input.flatten(0, 1).index_select(0, packed.to(input.device)), batch_sizes

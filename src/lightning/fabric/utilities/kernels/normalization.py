@@ -29,8 +29,11 @@ def _with_running_statistics(
     output, mean, inverse_deviation = torch.native_batch_norm(input, weight, bias, None, None, True, momentum, eps)
     count = input.numel() // input.shape[1]
     variance = (inverse_deviation.float().square().reciprocal() - eps).clamp(min=0) * (count / max(count - 1, 1))
-    for running, current in ((running_mean, mean), (running_var, variance)):
-        running.copy_(running.float().lerp(current.float(), momentum))
+    # Autograd has saved the statistics, and takes the CPU's update for no change
+    saved = tuple(running for running in (running_mean, running_var) if not running.is_inference())
+    with torch.autograd._unsafe_preserve_version_counter(saved):
+        for running, current in ((running_mean, mean), (running_var, variance)):
+            running.copy_(running.float().lerp(current.float(), momentum))
     return output, mean, inverse_deviation
 
 

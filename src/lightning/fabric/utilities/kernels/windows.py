@@ -38,8 +38,8 @@ def _pool_with_divisor(
     zeros: list[int] = []
     for have, want, size, step, side in zip(input.shape[-count:], call.outline().shape[-count:], sizes, steps, sides):
         zeros = [side, max((want - 1) * step + size - side - have, 0), *zeros]
-    mean = call.proceed(input=F.pad(input, zeros), padding=[0] * count, ceil_mode=False, divisor_override=None)
-    return mean * (math.prod(sizes) / divisor_override)
+    mean = call.proceed(input=F.pad(input * 1.0, zeros), padding=[0] * count, ceil_mode=False, divisor_override=None)
+    return (mean * (math.prod(sizes) / divisor_override)).to(input.dtype)
 
 
 def _gradient_to_indices(call: _Call, grad_output: Tensor, input: Tensor, indices: Tensor, **_: Any) -> Tensor:

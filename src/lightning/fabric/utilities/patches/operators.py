@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Optional
 
 import torch
-from torch._C import DispatchKey
-from torch._ops import OpOverload, resolve_key
+from torch._C import DispatchKey, DispatchKeySet
+from torch._ops import OpOverload
 
 from lightning.fabric.utilities.kernels.call import _by_name, _Call, _invoke, _operator
 
-_BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
+_BELOW = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect).remove(DispatchKey.PythonDispatcher)
 
 
 class _Row(NamedTuple):
@@ -64,21 +64,24 @@ def _mend_operators(table: Iterable[_Row], backend: str) -> list[torch.library.L
     return list(libraries.values())
 
 
+def _has_kernel(operator: OpOverload, key: DispatchKey) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), key)
+
+
 @functools.cache
 def _kernel_at(operator: OpOverload, key: DispatchKey) -> Callable[..., Any]:
-    """Unlike ``redispatch``, this takes the 2 of ``x // 2`` as the number that a kernel in Python is given."""
-    return functools.partial(operator._op_dk, resolve_key(operator, key))
+    """A kernel in Python is given the 2 of ``x // 2`` as a number, which ``redispatch`` would refuse."""
+    if _has_kernel(operator, key):
+        return functools.partial(operator._op_dk, key)
+    return functools.partial(operator.redispatch, DispatchKeySet(key))
 
 
 def _with_autograd(operator: OpOverload, name: str) -> Callable[..., Any]:
     """Only TorchTPU's table meets an operator for which the runtime has a gradient of its own."""
-    key = getattr(DispatchKey, name)
-    if operator.has_kernel_for_dispatch_key(key):
-        return functools.partial(torch.library.get_kernel(operator, name).call_boxed, torch._C.DispatchKeySet(key))
-    has_formula = operator.has_kernel_for_dispatch_key(DispatchKey.Autograd)
-    return functools.partial(
-        operator._op_dk, DispatchKey.Autograd if has_formula else DispatchKey.CompositeImplicitAutograd
-    )
+    if _has_kernel(operator, key := getattr(DispatchKey, name)):
+        return functools.partial(torch.library.get_kernel(operator, name).call_boxed, DispatchKeySet(key))
+    has_formula = _has_kernel(operator, DispatchKey.Autograd)
+    return _kernel_at(operator, DispatchKey.Autograd if has_formula else DispatchKey.CompositeImplicitAutograd)
 
 
 def _chain(operator: OpOverload, rows: list[_Row], runtime: Callable[..., Any]) -> Callable[[dict[str, Any]], Any]:

@@ -72,7 +72,6 @@ _TABLE = (
         _with_gradient(F.pdist, 1, 1),
         when=lambda input, **_: len(input) < 2,
     ),
-    common._NAN_IN_RELU(operators="threshold_backward", source=f"{_OPS}/threshold"),
     _Row(
         "A layer's gradient is missing, and its decomposition keeps the gradient off the host",
         "hardshrink softshrink _weight_norm_interface upsample_linear1d upsample_trilinear3d multi_margin_loss"
@@ -89,6 +88,13 @@ _TABLE = (
         windows._gradient_to_indices,
         _REGISTRATIONS,
         _with_gradient(lambda x: F.adaptive_max_pool2d(x, 2), 1, 4, 4),
+    ),
+    _Row(
+        "In evaluation, `TransformerEncoder` with a padding mask asks for a nested tensor, which is missing",
+        "_nested_tensor_from_mask_left_aligned",
+        lambda _call, **_: False,
+        _REGISTRATIONS,
+        _given(torch._nested_tensor_from_mask_left_aligned, [[[1.0], [2.0]]], [[False, True]]),
     ),
     # Values
     _Row(

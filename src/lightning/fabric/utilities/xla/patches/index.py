@@ -96,6 +96,13 @@ _PATCHES = _Patches(
     ),
     _Patch(
         _When.DEVICE,
+        methods._unroll_what_scan_refuses,
+        reason="torch_xla's own `nn.GRU` refuses a `PackedSequence`, and a tensor on the host.",
+        upstream=f"{_XLA}/experimental/gru.py",
+        until="It leaves them to PyTorch's.",
+    ),
+    _Patch(
+        _When.DEVICE,
         habits._seed_with_torch,
         reason="`torch.manual_seed` seeds every kind of device but XLA's.",
         upstream=f"{_TORCH}/random.py",

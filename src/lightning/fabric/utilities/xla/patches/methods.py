@@ -44,3 +44,16 @@ def _by_indices(plain: Callable[..., Tensor], with_indices: Callable[..., Any]) 
         return plain(input, kernel_size, stride, padding, dilation, ceil_mode)
 
     return pool
+
+
+def _unroll_what_scan_refuses() -> None:
+    """Importing torch_xla makes ``nn.GRU`` a subclass that runs as a scan."""
+    from torch_xla.experimental.gru import GRU
+
+    scan = GRU.forward
+
+    @functools.wraps(scan)
+    def forward(layer: Any, input: Any, hx: Any = None) -> Any:
+        return (scan if isinstance(input, Tensor) and input.is_xla else GRU.__base__.forward)(layer, input, hx)
+
+    GRU.forward = forward

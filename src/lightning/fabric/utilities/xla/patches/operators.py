@@ -6,6 +6,7 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from lightning.fabric.utilities.kernels import arithmetic, extremes, general, indexing, labels, normalization, windows
 from lightning.fabric.utilities.kernels import common_rows as common
@@ -29,13 +30,20 @@ def _divide_integers(left: Tensor, right: Tensor) -> Tensor:
     return _xla_division()(left, right)  # type: ignore[operator]
 
 
+def _shapes_of_draws(device: torch.device) -> list[int]:
+    import torch_xla
+
+    return [len((torch_xla.sync(), torch.empty(size, device=device).exponential_())[1].cpu()) for size in (2, 3)]
+
+
 _TABLE = (
     # Shapes that the lowerings don't expect
     _Row(
         "`dim=0` on a scalar raises",
         "sum.dim_IntList mean.dim prod.dim_int logsumexp amax amin max.dim min.dim argmax argmin all.dim any.dim"
         " linalg_vector_norm norm.ScalarOpt_dim cumsum cumprod cummax kthvalue topk squeeze_copy.dim squeeze_copy.dims"
-        f" gather index_select index_add index_copy {_SCATTERS} masked_scatter _softmax _log_softmax",
+        f" gather index_select index_add index_copy index_fill.int_Scalar index_fill.int_Tensor {_SCATTERS}"
+        " masked_scatter _softmax _log_softmax",
         general._with_a_dimension,
         f"{_CSRC}/tensor_methods.cpp",
         _given(lambda x: x.sum(0), 2.0),
@@ -84,6 +92,14 @@ _TABLE = (
         operators=common._with_gradients(*(f"{way}_pad{n}d" for way in ("reflection", "replication") for n in "123")),
         source=f"{_CSRC}/data_ops.cpp",
     ),
+    _Row(
+        "A `PackedSequence` has batch sizes that no recurrent layer can read",
+        "_pack_padded_sequence",
+        indexing._pack_with_sizes_on_host,
+        f"{_CSRC}/aten_xla_type.cpp",
+        _with_gradient(lambda x: pad_packed_sequence(pack_padded_sequence(x, [3, 1]))[0], 3, 2, 2),
+        differentiable=True,
+    ),
     # Arguments that are no part of a graph's hash
     _Row(
         "CELU runs the cached graph of another alpha",
@@ -105,7 +121,7 @@ _TABLE = (
         "exponential",
         lambda _call, input, lambd, **_: torch.rand_like(input).neg().log1p() / -lambd,
         f"{_CSRC}/ops/exponential.cpp",
-        lambda device: [torch.empty(size, device=device).exponential_().cpu().shape for size in (2, 3)],
+        _shapes_of_draws,
         when=lambda generator, **_: generator is None,
     ),
     _Row(
@@ -132,7 +148,13 @@ _TABLE = (
         f"{_CSRC}/elementwise.cpp",
         _with_gradient(lambda x: F.relu6(x - x.detach()), 2),
     ),
-    common._NAN_IN_RELU(operators="threshold_backward", source=f"{_CSRC}/elementwise.cpp"),
+    _Row(
+        "ReLU's gradient hides a NaN, as in LPPool",
+        "threshold_backward",
+        lambda _call, grad_output, input, threshold: grad_output.masked_fill(input <= threshold, 0),
+        f"{_CSRC}/elementwise.cpp",
+        _with_gradient(lambda x: F.relu(x + math.nan), 2),
+    ),
     # Normalization
     _Row(
         "Batch and instance norm's running variance lacks Bessel's correction",
@@ -179,7 +201,7 @@ _TABLE = (
         "_chunk_cat",
         general._decomposed,
         f"{_CSRC}/aten_xla_type.cpp",
-        _given(lambda x: torch._chunk_cat([x, x], 0, 2), _SQUARE),
+        _given(lambda x: torch._chunk_cat([x, x[..., None]], 0, 3), _SQUARE),
     ),
     # Reductions
     _Row(
@@ -228,7 +250,7 @@ _TABLE = (
         "logsumexp",
         general._decomposed,
         f"{_CSRC}/reduction.cpp",
-        _given(lambda x: x.logsumexp(0), [-math.inf, -math.inf]),
+        _given(lambda x: x.logsumexp(0), [math.inf, 0.0]),
     ),
     _Row(
         "`cummax` names the first of equal values, and forgets a NaN",
@@ -280,6 +302,14 @@ _TABLE = (
         when=lambda input: not (input.is_floating_point() or input.is_complex()),
     ),
     _Row(
+        "-1 to a negative whole power is 0",
+        "pow.Tensor_Tensor",
+        lambda call, input, exponent: call.proceed(exponent=torch.where(input == -1, exponent.abs(), exponent)),
+        f"{_CSRC}/tensor_methods.cpp",
+        _given(torch.pow, [-1], [-3]),
+        when=lambda input, exponent: input.dtype == exponent.dtype and input.dtype in (torch.int32, torch.int64),
+    ),
+    _Row(
         "The magnitude of a complex number is complex, so its gradient raises",
         "abs",
         lambda _call, input: torch.linalg.vector_norm(torch.view_as_real_copy(input), dim=-1),
@@ -288,11 +318,12 @@ _TABLE = (
         when=lambda input: input.is_complex(),
     ),
     _Row(
-        "The SVD of a batch mixes its matrices",
+        "The SVD of a batch mixes its matrices, so it runs on the host",
         "_linalg_svd",
-        arithmetic._batched_svd,
+        general._on_host,
         f"{_CSRC}/aten_xla_type.cpp",
-        _given(torch.linalg.svdvals, [_SQUARE, _SQUARE, _SQUARE]),
+        _given(lambda x: torch.linalg.matrix_norm(x, "nuc"), [_SQUARE, _SQUARE, _SQUARE]),
+        when=lambda A, **_: A.ndim > 2,
     ),
     _Row(
         "`inv_ex` gives a status for each element",
@@ -301,6 +332,15 @@ _TABLE = (
         f"{_CSRC}/aten_xla_type.cpp",
         _given(lambda x: torch.linalg.inv_ex(x).info, _SQUARE),
         when=lambda check_errors, **_: not check_errors,
+    ),
+    _Row(
+        "Some distributions raise when they are given a generator",
+        "exponential_ cauchy_ geometric_ log_normal_",
+        general._filled_on_host,
+        f"{_CSRC}/aten_xla_type.cpp",
+        _given(lambda x: x.exponential_(generator=torch.Generator().manual_seed(0)), _SQUARE),
+        when=lambda generator, **_: generator is not None,
+        differentiable=True,
     ),
     # Images
     _Row(
