@@ -24,6 +24,7 @@ EXCUSES = (
     Excuse("A singular vector or an eigenvector has either sign.", r"linalg\.eigh", "output 1|gradient 0"),
     Excuse("The CPU rounds a remainder up to the divisor itself, which TorchTPU gives as 0.", "remainder bfloat16"),
     Excuse("A step that is 4 in exact arithmetic can be rounded to just below it, and is cut.", "linspace.* int64"),
+    Excuse("Only autograd calls it, and never with integers.", "native_dropout_backward (int64|bool)", any_form=True),
     Excuse("PyTorch leaves open which of equal values is picked.", "topk|kthvalue", "output 1|gradient 0"),
     Excuse(
         "Only the backward reads these statistics, and PyTorch's own GPU kernels give them other shapes and types.",

@@ -49,7 +49,7 @@ def test_self_test_passes_when_installed_from_git(tmp_path):
     assert str(tmp_path) in run(tools / "python", "-c", "import lightning_tpu; print(lightning_tpu.__file__)")
     cli = tools / "lightning-tpu"
     output = run(cli, "emulate", "v3-8", "--", cli, "doctor", "--check")
-    assert output.count("| passed |") == 3
+    assert output.count("| passed |") == 4
     assert "TPU chips: 4 (emulated v3-8)" in output
 
 

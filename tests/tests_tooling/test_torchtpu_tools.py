@@ -59,10 +59,10 @@ def test_the_standalone_packages_find_the_chips_and_libtpu_never_loads(tmp_path)
 
 
 @pytest.mark.emulated
-def test_the_doctor_checks_the_three_reports():
+def test_the_doctor_checks_the_three_reports_and_the_operators():
     output = run(CLI, "emulate", "2x1", "--", CLI, "doctor", "--check")
     assert "TPU chips: 2" in output
-    assert output.count("| passed") == 3
+    assert output.count("| passed") == 4
 
 
 def test_the_emulator_refuses_what_torchtpu_cannot_run_on():
@@ -80,3 +80,20 @@ def test_the_list_without_libtpu_holds_every_other_requirement():
     lines = Path(ROOT, "torchtpu/without-libtpu.txt").read_text().splitlines()
     listed = {Requirement(line).name for line in lines if not line.startswith("#")}
     assert {Requirement(line).name for line in wanted} - listed == {"libtpu", "lightning-tpu", "torch-tpu"}
+
+
+FREEING = """
+import torch, torch.nn.functional as F
+for step in range(400):
+    grid = torch.rand(1, 1, 7, 2).to("tpu").requires_grad_()
+    folded = torch.where(grid.abs() <= 1, grid, (grid + 1).remainder(4) - 1)
+    F.grid_sample(torch.ones(1, 1, 3, 4).to("tpu"), folded, "bicubic", "reflection", False).sum().backward()
+    grid.grad[..., 0].cpu()
+print("RESULT", step)
+"""
+
+
+@pytest.mark.emulated
+@pytest.mark.time_limit(90)
+def test_freeing_buffers_that_are_in_use_does_not_stall_the_plugin():
+    assert "RESULT 399" in run_script(FREEING, "1x1")

@@ -14,6 +14,7 @@ from lightning_tpu.emulator.torchtpu import environment as torchtpu
 # Flags that the user has set win
 _XLA_FLAGS = {
     "--xla_cpu_enable_fast_min_max": "false",  # which would let a maximum or a clamp drop a NaN
+    "--xla_cpu_parallel_codegen_split_count": "1",  # or a few thousand graphs use up the process's memory maps
     # Compilation takes most of an emulated run
     "--xla_backend_optimization_level": "0",
     "--xla_llvm_disable_expensive_passes": "true",

@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning.fabric import Fabric, strategies
+from lightning_tpu.operator_check import differences
 from tests_fabric.helpers.shards import RULES, TiedDecoder, bytes_sent, share, size_of, words
 from tests_fabric.helpers.xla import world_size
 
@@ -127,3 +128,34 @@ def test_a_large_parameter_that_no_mesh_divides_is_named():
 def test_bad_sharding_is_refused(options, flags, message):
     with pytest.raises(ValueError, match=message):
         Fabric(**{"accelerator": "tpu", **flags}, strategy=strategies.XLASPMDStrategy(*options)).setup(TiedDecoder())
+
+
+CONVOLUTIONS = {  # the rows of a batch, and a layer whose images are small beside its weight
+    "grouped": (8, lambda: torch.nn.Conv2d(16, 128, 3, groups=2)),
+    "depthwise": (8, lambda: torch.nn.Conv2d(16, 16, 3, groups=16)),
+    "short batch": (6, lambda: torch.nn.Conv2d(16, 16, 3, groups=2)),
+    "transposed": (2, lambda: torch.nn.ConvTranspose2d(16, 16, 3, groups=16)),
+}
+
+
+def _convolve(fabric):
+    results = {}
+    for name, (rows, make_layer) in CONVOLUTIONS.items():
+        torch.manual_seed(0)
+        layer = fabric.setup(make_layer())
+        (images,) = fabric.setup_dataloaders(DataLoader(torch.randn(rows, 16, 3, 3), rows))
+        fabric.backward((output := layer(images)).square().sum())
+        results[name] = output.detach().cpu(), layer.weight.grad.cpu()
+    return results
+
+
+@pytest.mark.tpu(min_ranks=4)
+@pytest.mark.parametrize("options", [(), (2, {"weight": 0})])
+def test_grouped_convolutions_are_the_cpu_s(options):
+    got = Fabric(accelerator="tpu", strategy=strategies.XLASPMDStrategy(*options)).launch(_convolve)
+    torch.testing.assert_close(got, _convolve(Fabric(accelerator="cpu")), atol=5e-2, rtol=5e-2)
+
+
+@pytest.mark.tpu(min_ranks=4)
+def test_the_rows_of_the_operators_hold_under_sharding():
+    assert Fabric(accelerator="tpu", strategy="xla_spmd").launch(lambda fabric: differences(fabric.device)) == []

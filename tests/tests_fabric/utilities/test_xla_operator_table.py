@@ -1,6 +1,8 @@
 """The rows of the installed runtime's table. `make test-operators` runs PyTorch's own samples."""
 
 import functools
+import traceback
+from unittest import mock
 
 import pytest
 import torch
@@ -29,6 +31,28 @@ def test_every_row_is_needed():
 @pytest.mark.tpu("1x1")
 def test_the_rows_hold_on_one_device_without_a_launch():
     assert differences(Fabric(accelerator="tpu", devices=1).device) == []
+
+
+@pytest.mark.tpu("1x1")
+def test_no_row_reads_from_the_device():
+    """But for the batch of matrices that its row sends to the host."""
+    from lightning.fabric.utilities.xla.host_trips import _TripRecorder
+
+    device, recorder = Fabric(accelerator="tpu", devices=1).device, _TripRecorder()
+    for row in table():
+        recorder.start()
+        with mock.patch.object(recorder, "time", functools.partial(_note_if_in_kernel, found := [])):
+            row.example(device)
+        recorder.stop()
+        assert not found or "on the host" in row.fault, (row.fault, found)
+
+
+def _note_if_in_kernel(found, call, fallbacks):
+    if any(
+        frame.filename.endswith("patches/operators.py") and frame.name == "run" for frame in traceback.extract_stack()
+    ):
+        found.append(fallbacks)
+    return call()
 
 
 @pytest.mark.tpu("1x2", min_ranks=2)

@@ -50,6 +50,15 @@ _FLOORED_QUOTIENT = functools.partial(
     when=arithmetic._floors_floats,
     example=_given(lambda x: x.div(0.1, rounding_mode="floor"), [1.0]),
 )
+_NEGATIVE_POWER = functools.partial(
+    _Row,
+    fault="-1 to a negative whole power is 0",
+    kernel=lambda call, input, exponent: call.proceed(exponent=torch.where(input == -1, exponent.abs(), exponent)),
+    when=lambda input, exponent: all(
+        getattr(item, "dtype", None) in (torch.int32, torch.int64) for item in (input, exponent)
+    ),
+    example=_given(torch.pow, [-1], [-3]),
+)
 _NEGATIVE_PADDING = functools.partial(
     _Row,
     fault="Negative padding fails",

@@ -32,14 +32,25 @@ def _along_first_dimension(call: _Call, input: Tensor, dim: int, source: Tensor,
 def _skips_a_dimension(indices: list[Optional[Tensor]], **_: Any) -> bool:
     """As in ``x[:, i, :, j]``."""
     used = [axis for axis, index in enumerate(indices) if index is not None]
-    return bool(used) and used[-1] - used[0] >= len(used) and all(indices[axis].dtype != torch.bool for axis in used)  # type: ignore[union-attr]
+    return bool(used) and used[-1] - used[0] >= len(used)
 
 
 def _put_with_indices_first(call: _Call, input: Tensor, indices: list[Optional[Tensor]], **_: Any) -> Tensor:
     """The values have the indices' dimensions first already."""
-    used = {axis: index for axis, index in enumerate(indices) if index is not None}
+    positions: list[Optional[Tensor]] = []
+    for index in indices:
+        is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
+        positions += index.nonzero(as_tuple=True) if is_mask else [index]  # type: ignore[union-attr]
+    used = {axis: index for axis, index in enumerate(positions) if index is not None}
     call.proceed(input=input.movedim(list(used), list(range(len(used)))), indices=list(used.values()))
     return input
+
+
+def _reduce_by_scatter(
+    call: _Call, input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool, **_: Any
+) -> Tensor:
+    spread = index.view(-1, *[1] * (input.ndim - 1 - dim % input.ndim)).expand(source.shape)
+    return call.deliver(input.scatter_reduce(dim, spread, source, reduce, include_self=include_self))
 
 
 def _pack_with_sizes_on_host(call: _Call, input: Tensor, lengths: Tensor, batch_first: bool) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,6 @@
 import math
 from typing import Any, Optional
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -71,5 +70,5 @@ def _has_inexact_scale(
 
 def _sample_from_folded_grid(call: _Call, grid: Tensor, **_: Any) -> Tensor:
     """Reflects the grid into the image, so that autograd finds the sign of each point's gradient."""
-    phase = (grid + 1).remainder(4)
-    return call.proceed(grid=torch.where(grid.abs() <= 1, grid, torch.where(phase < 2, phase - 1, 3 - phase)))
+    turns = (grid / 2).round()
+    return call.proceed(grid=(grid - 2 * turns) * (1 - 2 * turns.remainder(2)))

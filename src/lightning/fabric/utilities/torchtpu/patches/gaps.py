@@ -48,6 +48,14 @@ def _stand_in(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
             return _on_host(call)
         _decomposing.operators = outer | {operator}
         try:
-            return _decomposed(call)
+            return _into_outs(call, _decomposed(call))
         finally:
             _decomposing.operators = outer
+
+
+def _into_outs(call: _Call, result: Any) -> Any:
+    """In bfloat16, some decompositions write to a float32 copy of their ``out``."""
+    outs = [call.arguments[argument.name] for argument in call.operator._schema.arguments if argument.is_out]
+    if len(outs) == 1 and result is not outs[0]:
+        return outs[0].resize_(result.shape).copy_(result)
+    return result

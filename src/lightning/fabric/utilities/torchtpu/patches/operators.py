@@ -15,7 +15,7 @@ from lightning.fabric.utilities.kernels import extremes, general, indexing, norm
 from lightning.fabric.utilities.kernels.examples import _buffers_of, _given, _marking, _with_gradient
 from lightning.fabric.utilities.patches.operators import _mend_operators, _Row
 
-_CSRC = "https://github.com/google-pytorch/torch_tpu/tree/main/torch_tpu/csrc"
+_CSRC = "https://github.com/google-pytorch/torch_tpu/tree/main/csrc"
 _OPS = f"{_CSRC}/ops"
 _REGISTRATIONS = f"{_CSRC}/eager/tpu_aten_kernels.cc"
 _CLASS_LOSSES = "cross_entropy_loss nll_loss_nd"
@@ -115,10 +115,11 @@ _TABLE = (
         when=extremes._is_floating,
     ),
     common._FLOORED_QUOTIENT(operators="div.out_mode floor_divide floor_divide.out", source=f"{_OPS}/binary.cc"),
+    common._NEGATIVE_POWER(operators="pow.Tensor_Tensor", source=f"{_OPS}/binary.cc"),
     common._NARROW_SUM(
         operators="sum.dim_IntList prod prod.dim_int avg_pool1d avg_pool2d avg_pool3d _adaptive_avg_pool2d"
         " _adaptive_avg_pool3d native_batch_norm_backward native_layer_norm_backward",
-        source=f"{_OPS}/sum",
+        source=f"{_OPS}/reductions",
     ),
     common._NARROW_BIAS(source=f"{_OPS}/convolution"),
     # Labels and indices
@@ -130,6 +131,14 @@ _TABLE = (
         _given(lambda x, index: x.index_select(0, index), [1.0, 2.0], 1),
         when=general._has_scalar,
     ),
+    _Row(
+        "`index_reduce` of a matrix ends the process",
+        "index_reduce.out",
+        indexing._reduce_by_scatter,
+        f"{_OPS}/index_reduce",
+        _given(lambda x, index: x.index_reduce(1, index, x, "prod"), [[1.0, 2.0], [3.0, 5.0]], [0, 0]),
+        when=lambda input, **_: input.ndim > 1,
+    ),
     common._CLASS_OUT_OF_RANGE(operators=_CLASS_LOSSES, source=f"{_OPS}/cross_entropy_loss", differentiable=True),
     common._CLASS_OUT_OF_RANGE(
         fault="A class out of range gives a loss in inference mode",
@@ -137,7 +146,7 @@ _TABLE = (
         source=f"{_OPS}/cross_entropy_loss",
         example=torch.inference_mode()(_marking(F.nll_loss, [[1.0, 2.0]], [2])),
     ),
-    common._PROBABILITY_OUT_OF_RANGE(source=f"{_OPS}/bce"),
+    common._PROBABILITY_OUT_OF_RANGE(source=f"{_OPS}/binary_cross_entropy"),
     common._TOKEN_OUT_OF_RANGE(source=f"{_OPS}/embedding"),
     common._INDEX_OUT_OF_RANGE(
         operators="gather index_select index_add.out index_copy.out scatter.src_out scatter.value_out scatter_add.out",

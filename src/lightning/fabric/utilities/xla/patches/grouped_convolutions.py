@@ -4,7 +4,7 @@ A weight is still stored in shards, and is gathered for the call.
 
 """
 
-from typing import Any
+from typing import Any, Optional
 
 import torch
 from torch import Tensor
@@ -43,12 +43,11 @@ def _chips() -> int:
     return xr.global_runtime_device_count()
 
 
-def _convolve_by_rows(call: _Call, input: Tensor, weight: Tensor, **_: Any) -> Tensor:
+def _convolve_by_rows(call: _Call, input: Tensor, weight: Tensor, bias: Optional[Tensor], **_: Any) -> Tensor:
     """Over all chips or none: chips that share rows would each add their gradient to the weight's."""
     parts = 1 if len(input) % _chips() else _chips()
-    return _SplitRows.apply(
-        call.proceed(input=_SplitRows.apply(input, parts), weight=_SplitRows.apply(weight, 1)), parts
-    )
+    whole = [tensor if tensor is None else _SplitRows.apply(tensor, 1) for tensor in (weight, bias)]
+    return _SplitRows.apply(call.proceed(input=_SplitRows.apply(input, parts), weight=whole[0], bias=whole[1]), parts)
 
 
 def _split_by_rows() -> list[torch.library.Library]:

@@ -301,14 +301,7 @@ _TABLE = (
         _given(torch.isneginf, [False]),
         when=lambda input: not (input.is_floating_point() or input.is_complex()),
     ),
-    _Row(
-        "-1 to a negative whole power is 0",
-        "pow.Tensor_Tensor",
-        lambda call, input, exponent: call.proceed(exponent=torch.where(input == -1, exponent.abs(), exponent)),
-        f"{_CSRC}/tensor_methods.cpp",
-        _given(torch.pow, [-1], [-3]),
-        when=lambda input, exponent: input.dtype == exponent.dtype and input.dtype in (torch.int32, torch.int64),
-    ),
+    common._NEGATIVE_POWER(operators="pow.Tensor_Tensor", source=f"{_CSRC}/tensor_methods.cpp"),
     _Row(
         "The magnitude of a complex number is complex, so its gradient raises",
         "abs",
@@ -318,8 +311,8 @@ _TABLE = (
         when=lambda input: input.is_complex(),
     ),
     _Row(
-        "The SVD of a batch mixes its matrices, so it runs on the host",
-        "_linalg_svd",
+        "The SVD of a batch mixes its matrices, and the gradient of its determinants raises. Both run on the host",
+        "_linalg_svd _linalg_slogdet",
         general._on_host,
         f"{_CSRC}/aten_xla_type.cpp",
         _given(lambda x: torch.linalg.matrix_norm(x, "nuc"), [_SQUARE, _SQUARE, _SQUARE]),
