@@ -8,7 +8,8 @@ cause: >-
   torch_xla's helpers, and other libraries know nothing of its ranks.
 change: >-
   A supervised launcher runs both runtimes. The XLA strategies average, gather and load data as DDP does, within one
-  graph for a step. TorchTPU and torch_xla's SPMD mode get strategies. Other libraries are patched where they must be.
+  graph for a step. TorchTPU and torch_xla's SPMD mode get strategies. Other libraries are patched where they must be,
+  and operators that a runtime gets wrong are replaced.
 behaviour:
   - Those that the changelog of lightning-tpu lists for a user of stock Lightning.
 changelog:
