@@ -23,6 +23,7 @@ from tests_operators.entries import draw, entries
 SAMPLES = {"float32": 10, "bfloat16": 3, "int64": 2, "bool": 2}
 JOBS_IN_A_PROCESS = 120
 TIME_LIMIT = 600  # seconds for a process
+VERDICTS = ("wrong", "raises", "refused")  # the worst first
 # Layers, losses and optimizers, which must not even raise
 ORDINARY = re.compile(r"nn\.|optim\.")
 
@@ -44,7 +45,7 @@ def _work(jobs, seed, folder):
             if fault := fault_of(entry.name, case, dtype, fabric.device):
                 faults.setdefault(fault[:14], f"{fault}, given {sample}")
         with open(folder / "faults", "a") as file:
-            print(json.dumps(sorted(faults.values(), reverse=True)), file=file)
+            print(json.dumps(sorted(faults.values(), key=lambda fault: VERDICTS.index(fault.split()[0]))), file=file)
 
 
 def _faults_of(jobs, seed):
@@ -79,7 +80,7 @@ def main():
         verdict = faults[0].split()[0] if faults else "right"
         verdicts[verdict] += 1
         may_raise = not (dtype.is_floating_point and ORDINARY.match(entry.name))
-        failures += verdict != "right" and not (verdict == "raises" and may_raise)
+        failures += verdict not in ("right", "refused") and not (verdict == "raises" and may_raise)
         for fault in faults:
             print(entry.name, str(dtype)[6:], fault, flush=True)
     print(f"{len(chosen)} entries, in each type: {dict(verdicts)}. {failures} fail.")

@@ -3,6 +3,7 @@
 import copy
 import functools
 import random
+import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,6 +40,12 @@ def draw(entry, dtype, count, seed):
     return random.Random(seed).sample(cases, min(count, len(cases)))
 
 
+def end_step(device):
+    """Or torch_xla would compile a graph for each read."""
+    if device.type == "xla":
+        sys.modules["torch_xla"].sync()
+
+
 def _operator_cases(op, dtype):
     if dtype in op.supported_dtypes("cpu"):
         has_gradient = dtype.is_floating_point and op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
@@ -68,16 +75,17 @@ def _layer_cases(info, dtype):
             given = sample.forward_input.args, sample.forward_input.kwargs
             run = functools.partial(_forward, layer.to(dtype).train(training), given)
             if training or info.train_and_eval_differ:
-                yield Case((layer, given), run)
+                yield Case((layer, given), functools.partial(run, torch.enable_grad))
             if not training:  # where some layers take a path of their own
-                yield Case((layer, given, "inference"), lambda *args, run=run: torch.inference_mode()(run)(*args))
+                yield Case((layer, given, "inference"), functools.partial(run, torch.inference_mode))
 
 
-def _forward(layer, given, place, _device):
+def _forward(layer, given, mode, place, _device):
     layer = copy.deepcopy(layer)._apply(place)
     args, kwargs = tree_map_only(torch.Tensor, place, given)
-    output = layer(*args, **kwargs)
-    gradient = _gradients(output, (args, kwargs, [*layer.parameters()]))
+    with mode():
+        output = layer(*args, **kwargs)
+        gradient = _gradients(output, (args, kwargs, [*layer.parameters()]))
     return {"output": output, "gradient": gradient, "buffer": [*layer.buffers()]}
 
 
@@ -95,6 +103,7 @@ def _train(info, options, start, place, device):
         optimizer.zero_grad()
         found = torch.nn.functional.embedding(rows.to(device), table, sparse=info.only_supports_sparse_grads)
         (loss := (found - 1).square().sum()).backward()
+        end_step(device)
         return loss
 
     for step in range(3):

@@ -18,13 +18,15 @@ EXCUSES = (
     Excuse(
         "A device has another generator.",
         r"rand.*|bernoulli|multinomial|normal.*|uniform|cauchy|exponential|geometric|log_normal|(svd|pca)_lowrank"
-        r"|nn\..*([dD]ropout(\dd|\.with_train)?|rrelu|RReLU|fractional_max_pool\dd)",
+        r"|nn\..*([dD]ropout(\dd|\.with_train)?|rrelu|RReLU|fractional_max_pool\dd|LazyConv.*)",
     ),
     Excuse("A singular vector or an eigenvector has either sign.", r"(linalg\.)?svd", "output [02]|gradient 0"),
     Excuse("A singular vector or an eigenvector has either sign.", r"linalg\.eigh", "output 1|gradient 0"),
     Excuse("The CPU rounds a remainder up to the divisor itself, which TorchTPU gives as 0.", "remainder bfloat16"),
     Excuse("A step that is 4 in exact arithmetic can be rounded to just below it, and is cut.", "linspace.* int64"),
     Excuse("Only autograd calls it, and never with integers.", "native_dropout_backward (int64|bool)", any_form=True),
+    Excuse("PyTorch doesn't say which way a mean of integers rounds.", r"(scatter|index)_reduce\.mean int64"),
+    Excuse("It computes in bfloat16, whatever the weight's type. The weights must agree.", "optim.Muon", "step 0"),
     Excuse("PyTorch leaves open which of equal values is picked.", "topk|kthvalue", "output 1|gradient 0"),
     Excuse(
         "Only the backward reads these statistics, and PyTorch's own GPU kernels give them other shapes and types.",

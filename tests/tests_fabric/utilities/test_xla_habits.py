@@ -152,3 +152,19 @@ def test_recurrent_layers_take_packed_sequences():
 
         right = results("cpu")
         torch.testing.assert_close(results(device), right, atol=2e-2, rtol=2e-2)
+
+
+def test_sparse_adam_moves_a_used_row_without_a_gradient():
+    def train(get_device):
+        torch.manual_seed(0)
+        table, steps = nn.Embedding(4, 2, sparse=True), []
+        torch.optim.SparseAdam(table.parameters())  # which gives the class its hooks, before any device is set up
+        optimizer = torch.optim.SparseAdam(table.to(device := get_device()).parameters(), lr=0.1)
+        optimizer.register_step_post_hook(lambda *_: steps.append(None))
+        for rows, scale in (([0, 1], 1), ([1, 2], 0), ([2], 1)):
+            optimizer.zero_grad()
+            (table(torch.tensor(rows, device=device)).sum() * scale).backward()
+            optimizer.step()
+        return table.weight.cpu(), len(steps)
+
+    torch.testing.assert_close(train(one_device), train(lambda: "cpu"))

@@ -14,7 +14,7 @@ _SCANS = (
     "cumsum.out cumprod.out _cummax_helper _cummin_helper _logcumsumexp _logcumsumexp.out masked_scatter_ masked_select"
     " masked_select.out repeat_interleave.Tensor repeat_interleave.Tensor_out _unique2 unique_consecutive"
     " unique_dim_consecutive _embedding_bag _embedding_bag_forward_only _embedding_bag_backward _ctc_loss"
-    " _ctc_loss.Tensor _ctc_loss_backward _ctc_loss_backward.Tensor"
+    " _ctc_loss.Tensor _ctc_loss_backward _ctc_loss_backward.Tensor segment_reduce"
 )
 _COMPOSITES = "repeat_interleave.self_Tensor ctc_loss.IntList ctc_loss.Tensor"
 # Only the TPU's compiler has this call
@@ -28,6 +28,7 @@ def supply_operators() -> torch.library.Library:
         warnings.simplefilter("ignore")  # that a kernel is replaced
         for operator in map(_operator, f"{_SCANS} {_LU}".split()):
             library.impl(operator, functools.partial(_run_on_host, operator), "PrivateUse1")
+        library.impl("_coalesce", functools.partial(_run_on_host, _operator("_coalesce")), "SparsePrivateUse1")
         # PyTorch's own versions of these call one of the above
         for operator in map(_operator, _COMPOSITES.split()):
             for key in ("PrivateUse1", "AutogradPrivateUse1"):

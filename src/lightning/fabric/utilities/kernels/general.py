@@ -53,7 +53,7 @@ def _is_scalar(input: Tensor, **_: Any) -> bool:
 
 def _with_a_dimension(call: _Call, **_: Any) -> Any:
     """PyTorch lets ``dim=0`` stand for the dimension that a scalar lacks."""
-    result = call.proceed(**call.mapped(lambda tensor: tensor if tensor.ndim else tensor.reshape(1)))
+    result = call.proceed(**call.mapped(lambda tensor: tensor.reshape(tensor.shape or 1)))
     if isinstance(result, Tensor):
         return result.reshape(call.outline().shape)
     return tuple(tensor.reshape(outline.shape) for tensor, outline in zip(result, call.outline()))

@@ -18,7 +18,8 @@ def _run_on_host(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     def to_host(leaf: Any) -> Any:
         return torch.device("cpu") if isinstance(leaf, torch.device) else copies.get(id(leaf), leaf)
 
-    result = operator(*tree_map(to_host, args), **tree_map(to_host, kwargs))
+    with torch._C._AutoDispatchBelowAutograd():
+        result = operator(*tree_map(to_host, args), **tree_map(to_host, kwargs))
     written = {}
     for index, argument in enumerate(operator._schema.arguments):
         if argument.alias_info is not None and argument.alias_info.is_write:

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from lightning.fabric.utilities.kernels.call import _Call
 
+_TRACE = 1e-30
+
 
 def _on_last_dimensions(
     call: _Call, input: Tensor, dim1: int, dim2: int, src: Optional[Tensor] = None, **_: Any
@@ -58,3 +60,8 @@ def _pack_with_sizes_on_host(call: _Call, input: Tensor, lengths: Tensor, batch_
     positions = torch.arange(input.shape[0] * input.shape[1], device="cpu").view(input.shape[:2])
     packed, batch_sizes = call.operator(positions, lengths, batch_first)
     return input.flatten(0, 1).index_select(0, packed.to(input.device)), batch_sizes
+
+
+def _dense_gradient(call: _Call, grad: Tensor, **_: Any) -> Tensor:
+    """A trace too small to move a weight tells ``SparseAdam`` that a row was used, even if its gradient is 0."""
+    return call.proceed(grad=grad + _TRACE, sparse=False)

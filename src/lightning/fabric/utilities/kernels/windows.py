@@ -71,4 +71,5 @@ def _has_inexact_scale(
 def _sample_from_folded_grid(call: _Call, grid: Tensor, **_: Any) -> Tensor:
     """Reflects the grid into the image, so that autograd finds the sign of each point's gradient."""
     turns = (grid / 2).round()
-    return call.proceed(grid=(grid - 2 * turns) * (1 - 2 * turns.remainder(2)))
+    folded = (grid - 2 * turns) * (1 - 2 * turns.remainder(2))
+    return call.proceed(grid=folded.where(folded.abs() < 1, folded.detach()))  # on a mirror, the two sides cancel

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from lightning.fabric.utilities.kernels import common_rows as common
-from lightning.fabric.utilities.kernels import extremes, general, indexing, normalization, windows
+from lightning.fabric.utilities.kernels import extremes, general, indexing, labels, normalization, windows
 from lightning.fabric.utilities.kernels.examples import _buffers_of, _given, _marking, _with_gradient
 from lightning.fabric.utilities.patches.operators import _mend_operators, _Row
 
@@ -74,12 +74,27 @@ _TABLE = (
     ),
     _Row(
         "A layer's gradient is missing, and its decomposition keeps the gradient off the host",
-        "hardshrink softshrink _weight_norm_interface upsample_linear1d upsample_trilinear3d multi_margin_loss"
-        " multilabel_margin_loss_forward",
+        "hardshrink softshrink _weight_norm_interface upsample_linear1d upsample_trilinear3d multi_margin_loss",
         general._decomposed,
         _REGISTRATIONS,
         _with_gradient(lambda x: F.interpolate(x, scale_factor=2, mode="linear"), 1, 2, 4),
         differentiable=True,
+    ),
+    _Row(
+        "MultiLabelMarginLoss is missing, and its decomposition gives one sample's loss a dimension",
+        "multilabel_margin_loss_forward",
+        labels._margin_of_labels,
+        _REGISTRATIONS,
+        _with_gradient(lambda x: F.multilabel_margin_loss(x, x.new_tensor([1, -1, 0]).long(), reduction="none"), 3),
+        differentiable=True,
+    ),
+    _Row(
+        "Adagrad raises for a learning rate that is a tensor",
+        "_foreach_mul.List _foreach_mul_.List",
+        lambda call, input, other: call.proceed(other=[factor.to(input[0].device) for factor in other]),
+        f"{_OPS}/foreach_aten_kernels.cc",
+        _given(lambda x: torch._foreach_mul([x], [torch.tensor(2.0, device="cpu")]), [1.0]),
+        when=lambda input, other: other[0].is_cpu and other[0].ndim == 0,
     ),
     _Row(
         "The gradient of adaptive and fractional max pooling is missing",

@@ -19,6 +19,7 @@ from lightning.fabric.utilities.xla.patches import (
     own_collectives,
     recomputation,
     scalars,
+    sparse_adam,
     start_up,
     trip_kernels,
 )
@@ -100,6 +101,13 @@ _PATCHES = _Patches(
         reason="torch_xla's own `nn.GRU` refuses a `PackedSequence`, and a tensor on the host.",
         upstream=f"{_XLA}/experimental/gru.py",
         until="It leaves them to PyTorch's.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        sparse_adam._step_on_used_rows,
+        reason="`SparseAdam` takes only sparse gradients, and XLA has none.",
+        upstream=f"{_TORCH}/optim/sparse_adam.py",
+        until="XLA has sparse tensors.",
     ),
     _Patch(
         _When.DEVICE,
