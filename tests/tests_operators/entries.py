@@ -13,6 +13,8 @@ from torch.testing._internal.common_modules import module_db
 from torch.testing._internal.common_optimizers import optim_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from lightning.fabric.utilities.parameters import _keep_parameters
+
 
 class Case(NamedTuple):
     given: object  # what to show of the sample
@@ -81,7 +83,8 @@ def _layer_cases(info, dtype):
 
 
 def _forward(layer, given, mode, place, _device):
-    layer = copy.deepcopy(layer)._apply(place)
+    with _keep_parameters(layer := copy.deepcopy(layer)):  # as Lightning moves it, or a lazy layer would break
+        layer._apply(place)
     args, kwargs = tree_map_only(torch.Tensor, place, given)
     with mode():
         output = layer(*args, **kwargs)

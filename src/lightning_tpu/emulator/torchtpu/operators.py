@@ -28,7 +28,6 @@ def supply_operators() -> torch.library.Library:
         warnings.simplefilter("ignore")  # that a kernel is replaced
         for operator in map(_operator, f"{_SCANS} {_LU}".split()):
             library.impl(operator, functools.partial(_run_on_host, operator), "PrivateUse1")
-        library.impl("_coalesce", functools.partial(_run_on_host, _operator("_coalesce")), "SparsePrivateUse1")
         # PyTorch's own versions of these call one of the above
         for operator in map(_operator, _COMPOSITES.split()):
             for key in ("PrivateUse1", "AutogradPrivateUse1"):

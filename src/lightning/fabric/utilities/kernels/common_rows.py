@@ -6,8 +6,8 @@ import math
 import torch
 import torch.nn.functional as F
 
-from lightning.fabric.utilities.kernels import arithmetic, extremes, general, labels, normalization, windows
-from lightning.fabric.utilities.kernels.examples import _given, _marking, _with_gradient
+from lightning.fabric.utilities.kernels import arithmetic, extremes, general, indexing, labels, normalization, windows
+from lightning.fabric.utilities.kernels.examples import _given, _marking, _step_on_sparse_embedding, _with_gradient
 from lightning.fabric.utilities.patches.operators import _Row
 
 _LARGE_MEAN = functools.partial(
@@ -65,6 +65,14 @@ _NEGATIVE_PADDING = functools.partial(
     kernel=windows._pad_then_crop,
     when=windows._crops,
     example=_with_gradient(lambda x: F.pad(x, (-4, 5, 0, 0), "replicate"), 1, 2, 4, 4),
+)
+_SPARSE_GRADIENT = functools.partial(
+    _Row,
+    fault="An embedding with `sparse=True` raises in the backward, or in the optimizer",
+    operators="embedding_backward _embedding_bag_backward",
+    kernel=indexing._dense_gradient,
+    when=lambda sparse, **_: sparse,
+    example=_step_on_sparse_embedding,
 )
 _CLASS_OUT_OF_RANGE = functools.partial(
     _Row,

@@ -52,3 +52,10 @@ def _marking(function: Callable[..., Tensor], *arguments: Any) -> Callable:
             return "out of" in str(error) or "between 0 and 1" in str(error)
 
     return example
+
+
+def _step_on_sparse_embedding(device: torch.device) -> Tensor:
+    table = _values(device, 3, 2).requires_grad_()
+    torch.nn.functional.embedding(torch.tensor([1, 1], device=device), table, sparse=True).sum().backward()
+    torch.optim.Adagrad([table], lr=1.0).step()
+    return table

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from lightning.fabric.utilities.kernels.call import _Call
-from lightning.fabric.utilities.kernels.general import _decomposed
 
 _SUM = 2  # as aten numbers the reductions
 
@@ -66,8 +65,3 @@ def _as_batch_of_one(call: _Call, input: Tensor, target: Tensor, reduction: int,
     """For ``nll_loss`` and its gradient. Of one sample, no reduction is the sum."""
     result = call.proceed(input=input[None], target=target.reshape(1), reduction=reduction or _SUM)
     return result.reshape(input.shape) if isinstance(result, Tensor) else result
-
-
-def _margin_of_labels(call: _Call, input: Tensor, **_: Any) -> tuple[Tensor, Tensor]:
-    loss, is_target = _decomposed(call)
-    return loss.reshape(()) if input.ndim < 2 else loss, is_target

@@ -1,5 +1,7 @@
 """The patches of other libraries that several ranks need on either runtime. One device gets none.
 
+``operators.py`` and ``sparse_adam.py`` are applied from each runtime's list, since one device needs them too.
+
 ``group_of_one.py`` is not applied from here, since it does not last: it replaces the default group of
 ``torch.distributed`` within a block. It can go when torch lets a block choose its default group.
 

@@ -20,7 +20,8 @@ _SERVING_A_TPU = (
 )
 # These are about a tensor's memory, which a copy on the host doesn't share
 _NOT_ON_A_COPY = re.compile(r"is_set_to|from_file|mkldnn|nested|_quantized|quantize_per|sparse")
-_DECOMPOSED_IN_PART = (torch.ops.aten.adaptive_max_pool3d.out,)  # only where the sizes divide
+# The first serves only sizes that divide, and the second counts the labels after a -1
+_BADLY_DECOMPOSED = ("aten::adaptive_max_pool3d", "aten::multilabel_margin_loss_forward")
 
 
 class _Decomposing(threading.local):
@@ -44,7 +45,7 @@ def _stand_in(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     """A decomposition may end in the operator itself, as that of a special function does."""
     call, outer = _Call(operator, _by_name(operator, args, kwargs), _on_host), _decomposing.operators
     with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
-        if operator not in decomposition_table or operator in outer or operator in _DECOMPOSED_IN_PART:
+        if operator not in decomposition_table or operator in outer or operator._schema.name in _BADLY_DECOMPOSED:
             return _on_host(call)
         _decomposing.operators = outer | {operator}
         try:

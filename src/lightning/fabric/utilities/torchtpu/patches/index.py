@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from lightning.fabric.utilities.patches import sparse_adam
 from lightning.fabric.utilities.patching import _Patch, _Patches
 from lightning.fabric.utilities.torchtpu.patches import gaps, groups, layers, operators, seeds
 
@@ -42,6 +43,13 @@ _PATCHES = _Patches(
         reason="Some operators give another result than on the CPU. The table says which.",
         upstream=_TORCHTPU,
         until="No row is left.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        sparse_adam._step_on_used_rows,
+        reason="`SparseAdam` takes only sparse gradients, and TorchTPU lacks the operators for them.",
+        upstream="https://github.com/pytorch/pytorch/blob/main/torch/optim/sparse_adam.py",
+        until="TorchTPU has `sparse_mask`.",
     ),
     _Patch(
         _When.RANKS,

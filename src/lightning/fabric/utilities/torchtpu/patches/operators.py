@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from lightning.fabric.utilities.kernels import common_rows as common
-from lightning.fabric.utilities.kernels import extremes, general, indexing, labels, normalization, windows
+from lightning.fabric.utilities.kernels import extremes, general, indexing, normalization, windows
 from lightning.fabric.utilities.kernels.examples import _buffers_of, _given, _marking, _with_gradient
 from lightning.fabric.utilities.patches.operators import _mend_operators, _Row
 
@@ -81,14 +81,6 @@ _TABLE = (
         differentiable=True,
     ),
     _Row(
-        "MultiLabelMarginLoss is missing, and its decomposition gives one sample's loss a dimension",
-        "multilabel_margin_loss_forward",
-        labels._margin_of_labels,
-        _REGISTRATIONS,
-        _with_gradient(lambda x: F.multilabel_margin_loss(x, x.new_tensor([1, -1, 0]).long(), reduction="none"), 3),
-        differentiable=True,
-    ),
-    _Row(
         "Adagrad raises for a learning rate that is a tensor",
         "_foreach_mul.List _foreach_mul_.List",
         lambda call, input, other: call.proceed(other=[factor.to(input[0].device) for factor in other]),
@@ -111,6 +103,7 @@ _TABLE = (
         _REGISTRATIONS,
         _given(torch._nested_tensor_from_mask_left_aligned, [[[1.0], [2.0]]], [[False, True]]),
     ),
+    common._SPARSE_GRADIENT(source=f"{_OPS}/sparse_coo"),
     # Values
     _Row(
         "CELU divides positive inputs by its alpha",

@@ -2,6 +2,7 @@
 
 from enum import Enum, auto
 
+from lightning.fabric.utilities.patches import sparse_adam
 from lightning.fabric.utilities.patching import _Patch, _Patches
 from lightning.fabric.utilities.xla.patches import (
     all_reduce,
@@ -19,7 +20,6 @@ from lightning.fabric.utilities.xla.patches import (
     own_collectives,
     recomputation,
     scalars,
-    sparse_adam,
     start_up,
     trip_kernels,
 )

@@ -36,11 +36,6 @@ def _shapes_of_draws(device: torch.device) -> list[int]:
     return [len((torch_xla.sync(), torch.empty(size, device=device).exponential_())[1].cpu()) for size in (2, 3)]
 
 
-def _of_sparse_embedding(device: torch.device) -> Tensor:
-    table = torch.ones(3, 2, device=device, requires_grad=True)
-    return torch.autograd.grad(F.embedding(table.new_ones(2).long(), table, sparse=True).sum(), table)[0].to_dense()
-
-
 _TABLE = (
     # Shapes that the lowerings don't expect
     _Row(
@@ -105,15 +100,7 @@ _TABLE = (
         _with_gradient(lambda x: pad_packed_sequence(pack_padded_sequence(x, [3, 1]))[0], 3, 2, 2),
         differentiable=True,
     ),
-    _Row(
-        "An embedding with `sparse=True` raises, since XLA has no sparse tensors",
-        "embedding_backward _embedding_bag_backward",
-        indexing._dense_gradient,
-        f"{_CSRC}/aten_xla_type.cpp",
-        _of_sparse_embedding,
-        when=lambda sparse, **_: sparse,
-        differentiable=True,
-    ),
+    common._SPARSE_GRADIENT(source=f"{_CSRC}/aten_xla_type.cpp", differentiable=True),
     # Arguments that are no part of a graph's hash
     _Row(
         "CELU runs the cached graph of another alpha",

@@ -1,4 +1,4 @@
-"""Lets ``SparseAdam`` take the dense gradients that embeddings have on XLA."""
+"""Lets ``SparseAdam`` take the dense gradients that embeddings have on a TPU."""
 
 import functools
 from typing import Any, Optional
@@ -14,7 +14,7 @@ def _step_on_used_rows() -> None:
     @functools.wraps(step_on_sparse)
     def step(optimizer: SparseAdam, closure: Any = None) -> Optional[float]:
         weights = [(group, weight) for group in optimizer.param_groups for weight in group["params"]]
-        if not all(weight.is_xla for _, weight in weights):
+        if not all(weight.device.type in ("xla", "tpu") for _, weight in weights):
             return step_on_sparse(optimizer, closure)
         with torch.enable_grad():
             loss = None if closure is None else closure()
