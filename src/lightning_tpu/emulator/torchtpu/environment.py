@@ -7,9 +7,9 @@ from pathlib import Path
 from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator.topology import Topology
 
-# A thread of the plugin that frees a buffer waits for the programs that still use it, and those need a thread too. The
-# plugin has one for each core, and up to 32 programs under way.
-_THREADS = 33
+# A thread of the plugin that frees a buffer waits for the programs that still use it, and those need a thread too. With
+# the plugin's own choice, one for each core, two can wait for ever. Many more would slow its matrix products.
+_THREADS = 8
 
 
 def plugin_path() -> str:

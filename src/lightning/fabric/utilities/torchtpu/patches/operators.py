@@ -5,6 +5,7 @@
 """
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ from torch import nn
 
 from lightning.fabric.utilities.kernels import common_rows as common
 from lightning.fabric.utilities.kernels import extremes, general, indexing, normalization, windows
+from lightning.fabric.utilities.kernels.call import _Call
 from lightning.fabric.utilities.kernels.examples import _buffers_of, _given, _marking, _with_gradient
 from lightning.fabric.utilities.patches.operators import _mend_operators, _Row
 
@@ -19,6 +21,28 @@ _CSRC = "https://github.com/google-pytorch/torch_tpu/tree/main/csrc"
 _OPS = f"{_CSRC}/ops"
 _REGISTRATIONS = f"{_CSRC}/eager/tpu_aten_kernels.cc"
 _CLASS_LOSSES = "cross_entropy_loss nll_loss_nd"
+
+
+def _in_one_program(row: _Row) -> _Row:
+    """Spares a frequent operator a program for each operation of its kernel. They are put off until a result is used.
+
+    That doesn't suit a kernel that writes to its arguments: a buffer that no step reads would gather all steps' work.
+
+    """
+
+    def kernel(call: _Call, **arguments: Any) -> Any:
+        from torch_tpu._internal import execution_mode as modes
+
+        if modes.eager_mode != modes.EagerMode.DEFER_NEVER:
+            return row.kernel(call, **arguments)
+        modes.eager_mode = modes.EagerMode.DEFER_AND_FUSE
+        try:
+            return row.kernel(call, **arguments)
+        finally:
+            modes.eager_mode = modes.EagerMode.DEFER_NEVER
+
+    return row._replace(kernel=kernel)
+
 
 _TABLE = (
     # Normalization
@@ -30,7 +54,11 @@ _TABLE = (
         _buffers_of(lambda: nn.BatchNorm1d(2), 4, 2),
         when=normalization._updates_statistics,
     ),
-    common._LARGE_MEAN(operators="native_batch_norm native_layer_norm native_group_norm", source=f"{_OPS}/layer_norm"),
+    _in_one_program(
+        common._LARGE_MEAN(
+            operators="native_batch_norm native_layer_norm native_group_norm", source=f"{_OPS}/layer_norm"
+        )
+    ),
     # Gradients
     _Row(
         "AvgPool1d and LPPool1d cut the gradient",
@@ -147,7 +175,9 @@ _TABLE = (
         _given(lambda x, index: x.index_reduce(1, index, x, "prod"), [[1.0, 2.0], [3.0, 5.0]], [0, 0]),
         when=lambda input, **_: input.ndim > 1,
     ),
-    common._CLASS_OUT_OF_RANGE(operators=_CLASS_LOSSES, source=f"{_OPS}/cross_entropy_loss", differentiable=True),
+    _in_one_program(
+        common._CLASS_OUT_OF_RANGE(operators=_CLASS_LOSSES, source=f"{_OPS}/cross_entropy_loss", differentiable=True)
+    ),
     common._CLASS_OUT_OF_RANGE(
         fault="A class out of range gives a loss in inference mode",
         operators=_CLASS_LOSSES,
@@ -155,7 +185,7 @@ _TABLE = (
         example=torch.inference_mode()(_marking(F.nll_loss, [[1.0, 2.0]], [2])),
     ),
     common._PROBABILITY_OUT_OF_RANGE(source=f"{_OPS}/binary_cross_entropy"),
-    common._TOKEN_OUT_OF_RANGE(source=f"{_OPS}/embedding"),
+    _in_one_program(common._TOKEN_OUT_OF_RANGE(source=f"{_OPS}/embedding")),
     common._INDEX_OUT_OF_RANGE(
         operators="gather index_select index_add.out index_copy.out scatter.src_out scatter.value_out scatter_add.out",
         source=f"{_OPS}/gather",
