@@ -32,8 +32,8 @@ class _Call(NamedTuple):
         return tree_map_only(Tensor, function, self.arguments)
 
     def deliver(self, result: Tensor) -> Tensor:
-        """For a kernel that also serves an overload with ``out``."""
-        out = self.arguments.get("out")
+        """For a kernel that also serves an overload with ``out``, or one that works in place."""
+        out = self.arguments["input"] if self.operator._schema.name.endswith("_") else self.arguments.get("out")
         return result if out is None else out.resize_(result.shape).copy_(result)
 
 

@@ -13,10 +13,15 @@ def _values(device: torch.device, *shape: int, dtype: torch.dtype = torch.float3
     return (torch.arange(1, torch.Size(shape).numel() + 1).sin() * 3).view(shape).to(dtype).to(device)
 
 
+def _as_slice(tensor: Tensor) -> Tensor:
+    """A copy that is part of a larger tensor, which a kernel must not take for all of it."""
+    return torch.cat([tensor.flip(-1), tensor], -1)[..., tensor.shape[-1] :] if tensor.ndim else tensor.clone()
+
+
 def _with_gradient(function: Callable[[Tensor], Tensor], *shape: int, **options: Any) -> Callable:
     def example(device: torch.device) -> tuple:
         values = _values(device, *shape, **options).requires_grad_()
-        output = function(values * 1)  # which the function may overwrite
+        output = function(_as_slice(values))
         output.backward(_values(device, *output.shape, dtype=output.dtype))
         return output, values.grad
 
@@ -34,7 +39,7 @@ def _buffers_of(make_layer: Callable[[], Module], *shape: int) -> Callable:
 
 def _given(function: Callable[..., Any], *arguments: Any) -> Callable:
     """``function`` of tensors, which are given as lists or on the host."""
-    return lambda device: function(*(torch.as_tensor(item).clone().to(device) for item in arguments))
+    return lambda device: function(*(_as_slice(torch.as_tensor(item).to(device)) for item in arguments))
 
 
 def _in_turn(*examples: Callable) -> Callable:

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 def _run_on_host(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     """What the operator writes to its arguments is copied back to them."""
+    args = tuple(_as_declared(value, argument) for value, argument in zip(args, operator._schema.arguments))
     leaves = tree_leaves((args, kwargs))
     places = [leaf.device if isinstance(leaf, Tensor) else leaf for leaf in leaves]
     device = next(place for place in places if isinstance(place, torch.device) and place.type != "cpu")
@@ -29,3 +30,9 @@ def _run_on_host(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     return tree_map_only(
         Tensor, lambda tensor: written[id(tensor)] if id(tensor) in written else tensor.to(device), result
     )
+
+
+def _as_declared(value: Any, argument: Any) -> Any:
+    """A kernel in Python is given the 2 of ``zeta(x, 2)`` as a number, where the operator takes a tensor."""
+    is_number = isinstance(value, (int, float)) and isinstance(argument.type, torch.TensorType)
+    return torch.tensor(value, device="cpu") if is_number else value

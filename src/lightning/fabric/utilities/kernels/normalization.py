@@ -55,6 +55,6 @@ def _around_first_value(call: _Call, input: Tensor, **arguments: Any) -> _Normal
         groups, axes = input, (0, *range(2, input.ndim))  # type: ignore[assignment]
     first = groups
     for axis in axes:
-        first = torch.ops.aten.slice(first, axis, 0, 1)
+        first = first.narrow(axis, 0, 1)
     output, mean, inverse_deviation = call.proceed(input=(groups - first).reshape(input.shape))
     return output, mean + first.reshape(mean.shape), inverse_deviation

@@ -26,7 +26,7 @@ def _step_on_used_rows() -> None:
     # PyTorch adds its hooks around `step` once, when the class's first optimizer is made
     has_hooks = getattr(step_on_sparse, "hooked", False)
     step_on_sparse = step_on_sparse.__wrapped__ if has_hooks else step_on_sparse  # type: ignore[attr-defined]
-    SparseAdam.step = SparseAdam.profile_hook_step(step) if has_hooks else step  # type: ignore[method-assign,assignment]
+    SparseAdam.step = SparseAdam.profile_hook_step(step) if has_hooks else step  # type: ignore[method-assign,assignment,arg-type]
 
 
 @torch.no_grad()

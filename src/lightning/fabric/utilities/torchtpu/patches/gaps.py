@@ -9,7 +9,7 @@ import torch
 from torch._decomp import decomposition_table
 from torch._ops import OpOverload
 
-from lightning.fabric.utilities.kernels.call import _by_name, _Call, _operator
+from lightning.fabric.utilities.kernels.call import _by_name, _Call, _invoke, _operator
 from lightning.fabric.utilities.kernels.general import _decomposed, _on_host
 
 _SERVING_A_TPU = (
@@ -43,7 +43,8 @@ def _fill_gaps() -> torch.library.Library:
 
 def _stand_in(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
     """A decomposition may end in the operator itself, as that of a special function does."""
-    call, outer = _Call(operator, _by_name(operator, args, kwargs), _on_host), _decomposing.operators
+    call = _Call(operator, _by_name(operator, args, kwargs), rest=functools.partial(_invoke, operator, operator))
+    outer = _decomposing.operators
     with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
         if operator not in decomposition_table or operator in outer or operator._schema.name in _BADLY_DECOMPOSED:
             return _on_host(call)

@@ -20,6 +20,7 @@ from lightning.fabric.utilities.patches.operators import _mend_operators, _Row
 _CSRC = "https://github.com/google-pytorch/torch_tpu/tree/main/csrc"
 _OPS = f"{_CSRC}/ops"
 _REGISTRATIONS = f"{_CSRC}/eager/tpu_aten_kernels.cc"
+_REFLECTION = 2  # as aten numbers the modes of padding
 _CLASS_LOSSES = "cross_entropy_loss nll_loss_nd"
 
 
@@ -89,7 +90,7 @@ _TABLE = (
         windows._sample_from_folded_grid,
         f"{_OPS}/grid_sampler",
         _with_gradient(lambda x: F.grid_sample(x, x, "bicubic", "reflection"), 1, 2, 3, 2),
-        when=lambda padding_mode, **_: padding_mode == F.GRID_SAMPLE_PADDING_MODES["reflection"],
+        when=lambda padding_mode, **_: padding_mode == _REFLECTION,
         differentiable=True,
     ),
     _Row(
@@ -150,7 +151,9 @@ _TABLE = (
         _given(lambda x: F.max_pool1d(x, 2), [[-math.inf, -math.inf]]),
         when=extremes._is_floating,
     ),
-    common._FLOORED_QUOTIENT(operators="div.out_mode floor_divide floor_divide.out", source=f"{_OPS}/binary.cc"),
+    common._FLOORED_QUOTIENT(
+        operators="div.out_mode floor_divide floor_divide.out floor_divide_.Tensor", source=f"{_OPS}/binary.cc"
+    ),
     common._NEGATIVE_POWER(operators="pow.Tensor_Tensor", source=f"{_OPS}/binary.cc"),
     common._NARROW_SUM(
         operators="sum.dim_IntList prod prod.dim_int avg_pool1d avg_pool2d avg_pool3d _adaptive_avg_pool2d"
@@ -187,7 +190,8 @@ _TABLE = (
     common._PROBABILITY_OUT_OF_RANGE(source=f"{_OPS}/binary_cross_entropy"),
     _in_one_program(common._TOKEN_OUT_OF_RANGE(source=f"{_OPS}/embedding")),
     common._INDEX_OUT_OF_RANGE(
-        operators="gather index_select index_add.out index_copy.out scatter.src_out scatter.value_out scatter_add.out",
+        operators="gather index_select index_add.out index_copy.out scatter.src_out scatter.value_out"
+        " scatter.reduce_out scatter.value_reduce_out scatter_add.out",
         source=f"{_OPS}/gather",
     ),
     common._INDICES_OUT_OF_RANGE(source=f"{_OPS}/index"),

@@ -12,6 +12,7 @@ from lightning.fabric.utilities.xla.patches import (
     habits,
     host_metrics,
     hub_kernels,
+    inner_views,
     jax_lookup,
     methods,
     metrics,
@@ -73,6 +74,13 @@ _PATCHES = _Patches(
         reason="torch holds the GIL while it reads a tensor that is passed for a number, and stops the other rank.",
         upstream=_THREAD_PER_DEVICE,
         until=_WITH_V3,
+    ),
+    _Patch(
+        _When.DEVICE,
+        inner_views._copy_inner_views,
+        reason="Inside a kernel, a view of a slice holds other elements.",
+        upstream=f"{_XLA}/csrc/aten_xla_type.cpp",
+        until="torch_xla takes these views as it does without functionalization.",
     ),
     _Patch(
         _When.DEVICE,
