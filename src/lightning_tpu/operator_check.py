@@ -11,9 +11,10 @@ from lightning_tpu.backend import TORCHTPU, installed_backend
 _TOLERANCE = 2e-2  # a chip multiplies in bfloat16
 
 
-def table() -> tuple[Any, ...]:
+def table() -> list[Any]:
     runtime = "torchtpu" if installed_backend() == TORCHTPU else "xla"
-    return importlib.import_module(f"lightning.fabric.utilities.{runtime}.patches.operators")._TABLE
+    rows = importlib.import_module(f"lightning.fabric.utilities.{runtime}.patches.operators")._TABLE
+    return [row for row in rows if row.example is not None]
 
 
 def difference(row: Any, device: torch.device) -> str | None:

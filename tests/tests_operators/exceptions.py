@@ -27,6 +27,11 @@ EXCUSES = (
     Excuse("Only autograd calls it, and never with integers.", "native_dropout_backward (int64|bool)", any_form=True),
     Excuse("PyTorch doesn't say which way a mean of integers rounds.", r"(scatter|index)_reduce\.mean int64"),
     Excuse("It computes in bfloat16, whatever the weight's type. The weights must agree.", "optim.Muon", "step 0"),
+    Excuse(
+        "Along a dimension of one, the gradient is 0 as the difference of two large terms, each rounded by itself.",
+        "nn.functional.normalize bfloat16",
+        "gradient 0",
+    ),
     Excuse("PyTorch leaves open which of equal values is picked.", "topk|kthvalue", "output 1|gradient 0"),
     Excuse(
         "Only the backward reads these statistics, and PyTorch's own GPU kernels give them other shapes and types.",

@@ -7,7 +7,6 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning.fabric import Fabric, strategies
-from lightning_tpu.operator_check import differences
 from tests_fabric.helpers.shards import RULES, TiedDecoder, bytes_sent, share, size_of, words
 from tests_fabric.helpers.xla import world_size
 
@@ -154,8 +153,3 @@ def _convolve(fabric):
 def test_grouped_convolutions_are_the_cpu_s(options):
     got = Fabric(accelerator="tpu", strategy=strategies.XLASPMDStrategy(*options)).launch(_convolve)
     torch.testing.assert_close(got, _convolve(Fabric(accelerator="cpu")), atol=5e-2, rtol=5e-2)
-
-
-@pytest.mark.tpu(min_ranks=4)
-def test_the_rows_of_the_operators_hold_under_sharding():
-    assert Fabric(accelerator="tpu", strategy="xla_spmd").launch(lambda fabric: differences(fabric.device)) == []

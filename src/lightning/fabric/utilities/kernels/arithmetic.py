@@ -49,6 +49,14 @@ def _as_tensors(input: _Operand, other: _Operand, dtype: torch.dtype) -> list[Te
     return [torch.as_tensor(item, dtype=dtype, device=device) for item in (input, other)]
 
 
+def _sum_as_product(call: _Call, input: Tensor, dim: Optional[list[int]] = None, **_: Any) -> Tensor:
+    """Also the mean. A matrix product adds in float32, whatever its factors' type."""
+    outline, dims = call.outline(), dim or list(range(input.ndim))
+    rows = input.movedim(dims, list(range(-len(dims), 0))).reshape(outline.numel(), -1)
+    total = rows.mm(rows.new_ones(rows.shape[1], 1)).reshape(outline.shape).to(outline.dtype)
+    return total / rows.shape[1] if "mean" in call.operator.name() else total
+
+
 def _has_infinite_order(p: Optional[float], **_: Any) -> bool:
     return p is not None and math.isinf(p)
 

@@ -26,10 +26,16 @@ def _run_on_host(operator: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
         if argument.alias_info is not None and argument.alias_info.is_write:
             for target in tree_leaves(args[index] if index < len(args) else kwargs[argument.name]):
                 copy = copies[id(target)]
-                written[id(copy)] = target.resize_(copy.shape).copy_(copy)
+                written[id(copy)] = _overwrite(target, copy)
     return tree_map_only(
         Tensor, lambda tensor: written[id(tensor)] if id(tensor) in written else tensor.to(device), result
     )
+
+
+def _overwrite(target: Tensor, values: Tensor) -> Tensor:
+    """As a kernel does, unseen by autograd, which may have saved ``target`` for the backward."""
+    with torch.autograd._unsafe_preserve_version_counter(() if target.is_inference() else (target,)):
+        return (target if target.shape == values.shape else target.resize_(values.shape)).copy_(values)
 
 
 def _as_declared(value: Any, argument: Any) -> Any:

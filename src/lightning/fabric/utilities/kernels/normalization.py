@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning.fabric.utilities.kernels.call import _Call
+from lightning.fabric.utilities.kernels.host import _overwrite
 
 _Normalized = tuple[Tensor, Tensor, Tensor]  # the output, the mean, and the inverse of the deviation
 
@@ -29,11 +30,8 @@ def _with_running_statistics(
     output, mean, inverse_deviation = torch.native_batch_norm(input, weight, bias, None, None, True, momentum, eps)
     count = input.numel() // input.shape[1]
     variance = (inverse_deviation.float().square().reciprocal() - eps).clamp(min=0) * (count / max(count - 1, 1))
-    # Autograd has saved the statistics, and takes the CPU's update for no change
-    saved = tuple(running for running in (running_mean, running_var) if not running.is_inference())
-    with torch.autograd._unsafe_preserve_version_counter(saved):
-        for running, current in ((running_mean, mean), (running_var, variance)):
-            running.copy_(running.float().lerp(current.float(), momentum))
+    for running, current in ((running_mean, mean), (running_var, variance)):
+        _overwrite(running, running.float().lerp(current.float(), momentum))
     return output, mean, inverse_deviation
 
 

@@ -23,7 +23,8 @@ class _Row(NamedTuple):
         operators: The names of overloads, with spaces between them. They are aten's, unless they name a namespace.
         kernel: Takes a ``_Call``, and its arguments by name.
         source: The report of the fault, or where we know of none, the code that has it.
-        example: Takes a device, on which the bare runtime gives another result than the CPU.
+        example: Takes a device, on which the bare runtime gives another result than the CPU. ``None`` if the
+            fault needs a setting, and so a test of its own.
         when: Takes the arguments by name, and tells whether the call has the fault. Other calls are left alone.
         differentiable: Whether autograd records the kernel's operations, and so derives its gradient. Otherwise the
             kernel runs beneath autograd, where a gradient's operator needs a row of its own.
@@ -34,7 +35,7 @@ class _Row(NamedTuple):
     operators: str
     kernel: Callable[..., Any]
     source: str
-    example: Callable[[torch.device], Any]
+    example: Optional[Callable[[torch.device], Any]]
     when: Optional[Callable[..., Any]] = None
     differentiable: bool = False
 

@@ -11,6 +11,7 @@ from torch._ops import OpOverload
 
 from lightning.fabric.utilities.kernels.call import _by_name, _Call, _invoke, _operator
 from lightning.fabric.utilities.kernels.general import _decomposed, _on_host
+from lightning.fabric.utilities.kernels.host import _overwrite
 
 _SERVING_A_TPU = (
     "PrivateUse1",
@@ -59,5 +60,5 @@ def _into_outs(call: _Call, result: Any) -> Any:
     """In bfloat16, some decompositions write to a float32 copy of their ``out``."""
     outs = [call.arguments[argument.name] for argument in call.operator._schema.arguments if argument.is_out]
     if len(outs) == 1 and result is not outs[0]:
-        return outs[0].resize_(result.shape).copy_(result)
+        return _overwrite(outs[0], result)
     return result

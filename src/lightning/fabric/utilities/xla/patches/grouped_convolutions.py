@@ -56,7 +56,7 @@ def _split_by_rows() -> list[torch.library.Library]:
         "convolution",
         _convolve_by_rows,
         "https://github.com/openxla/xla/blob/main/xla/service/spmd/convolution_handler.cc",
-        example=lambda _device: None,  # one device can't show it
+        example=None,
         when=lambda groups, **_: groups > 1,
         differentiable=True,
     )

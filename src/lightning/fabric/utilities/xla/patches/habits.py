@@ -53,7 +53,7 @@ def _make_generators_on_host() -> None:
 
 
 def _infer_without_gradients() -> None:
-    """Decorators that libraries have applied already call these two methods of the class."""
+    """Decorators that libraries have applied already still call this method of the class."""
     enter: Callable = torch.inference_mode.__enter__
 
     def __enter__(self: Any) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 
 import torch
 import torch.nn.functional as F
@@ -30,6 +31,11 @@ def _divide_integers(left: Tensor, right: Tensor) -> Tensor:
     return _xla_division()(left, right)  # type: ignore[operator]
 
 
+@functools.cache
+def _stores_bfloat16() -> bool:
+    return any(os.environ.get(name) in ("1", "true") for name in ("XLA_USE_BF16", "XLA_DOWNCAST_BF16"))
+
+
 def _shapes_of_draws(device: torch.device) -> list[int]:
     import torch_xla
 
@@ -42,7 +48,7 @@ _TABLE = (
         "`dim=0` on a scalar raises",
         "sum.dim_IntList mean.dim prod.dim_int logsumexp amax amin max.dim min.dim argmax argmin all.dim any.dim"
         " linalg_vector_norm norm.ScalarOpt_dim cumsum cumprod cummax kthvalue topk squeeze_copy.dim squeeze_copy.dims"
-        f" gather index_select index_add index_copy index_fill.int_Scalar index_fill.int_Tensor {_SCATTERS}"
+        f" gather index_select index_add index_copy index_fill.int_Scalar {_SCATTERS}"
         " masked_scatter _softmax _log_softmax",
         general._with_a_dimension,
         f"{_CSRC}/tensor_methods.cpp",
@@ -239,6 +245,14 @@ _TABLE = (
     ),
     common._INFINITE_EXTREME(operators="amax amin max min max.dim min.dim", source=f"{_CSRC}/reduction.cpp"),
     _Row(
+        "The norm of order -inf of infinities is finite",
+        "linalg_vector_norm",
+        lambda _call, input, dim, keepdim, dtype, **_: input.to(dtype or input.dtype).abs().amin(dim or [], keepdim),
+        f"{_CSRC}/ops/ops.cpp",
+        _given(lambda x: torch.linalg.vector_norm(x, -math.inf), [math.inf]),
+        when=lambda ord, **_: ord == -math.inf,
+    ),
+    _Row(
         "A clamp on one side makes an infinity on the other finite",
         "clamp clamp_min clamp_max",
         extremes._clamp_with_both_bounds,
@@ -283,6 +297,14 @@ _TABLE = (
         " nll_loss_forward nll_loss_backward nll_loss2d_forward nll_loss2d_backward",
         source=f"{_CSRC}/reduction.cpp",
     ),
+    _Row(
+        "A sum of float32 values is rounded after each addition, where a variable stores them as bfloat16",
+        "sum sum.dim_IntList mean mean.dim",
+        arithmetic._sum_as_product,
+        f"{_CSRC}/dtype.cpp",
+        example=None,
+        when=lambda input, **_: _stores_bfloat16() and input.is_floating_point() and input.numel() > 1,
+    ),
     common._NARROW_BIAS(source=f"{_CSRC}/convolution.cpp"),
     # Arithmetic
     common._FLOORED_QUOTIENT(operators="div.Tensor_mode floor_divide", source=f"{_CSRC}/tensor_methods.cpp"),
@@ -312,12 +334,21 @@ _TABLE = (
         when=lambda input: input.is_complex(),
     ),
     _Row(
-        "The SVD of a batch mixes its matrices, and the gradient of its determinants raises. Both run on the host",
-        "_linalg_svd _linalg_slogdet",
+        "The SVD of a batch mixes its matrices, so it runs on the host",
+        "_linalg_svd",
         general._on_host,
         f"{_CSRC}/aten_xla_type.cpp",
         _given(lambda x: torch.linalg.matrix_norm(x, "nuc"), [_SQUARE, _SQUARE, _SQUARE]),
         when=lambda A, **_: A.ndim > 2,
+    ),
+    _Row(
+        "The gradient of `logdet` raises, so it runs on the host where one is needed",
+        "_linalg_slogdet",
+        lambda call, A: tuple(part.to(A.device) for part in call.operator(A.cpu())),
+        f"{_CSRC}/aten_xla_type.cpp",
+        _with_gradient(lambda x: x.slogdet()[1], 2, 2),
+        when=lambda A: A.requires_grad and torch.is_grad_enabled(),
+        differentiable=True,
     ),
     _Row(
         "`inv_ex` gives a status for each element",

@@ -1,6 +1,7 @@
 """The rows of the installed runtime's table. `make test-operators` runs PyTorch's own samples."""
 
 import functools
+import os
 import traceback
 from unittest import mock
 
@@ -35,7 +36,7 @@ def test_the_rows_hold_on_one_device_without_a_launch():
 
 @pytest.mark.tpu("1x1")
 def test_no_row_reads_from_the_device():
-    """But for the batch of matrices that its row sends to the host."""
+    """But for the rows that say that they use the host."""
     from lightning.fabric.utilities.xla.host_trips import _TripRecorder
 
     device, recorder = Fabric(accelerator="tpu", devices=1).device, _TripRecorder()
@@ -58,3 +59,16 @@ def _note_if_in_kernel(found, call, fallbacks):
 @pytest.mark.tpu("1x2", min_ranks=2)
 def test_the_rows_hold_on_every_rank(tmp_path):
     assert not any(on_every_rank(lambda fabric: differences(fabric.device), tmp_path))
+
+
+@pytest.mark.tpu(min_ranks=4)
+def test_the_rows_hold_under_sharding():
+    assert Fabric(accelerator="tpu", strategy="xla_spmd").launch(lambda fabric: differences(fabric.device)) == []
+
+
+@pytest.mark.tpu("1x1")
+def test_sums_hold_where_a_variable_makes_all_bfloat16():
+    os.environ["XLA_USE_BF16"] = "1"
+    values = torch.full((32, 2, 10), 0.75).to(Fabric(accelerator="tpu", devices=1).device)
+    assert (values.mean().item(), values.sum().item()) == (0.75, 480)
+    assert values.mean((0, -1), keepdim=True).tolist() == [[[0.75], [0.75]]]
