@@ -24,6 +24,15 @@ _NARROW_SUM = functools.partial(
     when=general._is_narrow,
     example=_given(torch.sum, torch.full((32, 30), 0.75, dtype=torch.bfloat16)),
 )
+_NARROW_ON_HOST = functools.partial(
+    _Row,
+    fault="A loss that the runtime leaves to the host raises in bfloat16",
+    kernel=general._in_float32,
+    when=general._is_narrow,
+    example=_given(
+        lambda x, y: F.multilabel_margin_loss(x if x.is_cpu else x.bfloat16(), y).float(), [1.0, 2.0], [0, -1]
+    ),
+)
 _NARROW_BIAS = functools.partial(
     _Row,
     fault="The gradient of a convolution's bias is summed in bfloat16",

@@ -32,15 +32,19 @@ def _on_host(call: _Call, **_: Any) -> Any:
     return run() if recorder is None else recorder.time(run, frozenset({call.operator._schema.name}))
 
 
-def _is_narrow(input: Tensor, dtype: Any = None, **_: Any) -> bool:
-    return (dtype or input.dtype) in _NARROW or (input.dtype in _NARROW and dtype is not None)
+def _first(arguments: dict[str, Any]) -> Tensor:
+    return next(iter(arguments.values()))
 
 
-def _in_float32(call: _Call, input: Tensor, dtype: Any = None, **_: Any) -> Any:
+def _is_narrow(dtype: Any = None, **arguments: Any) -> bool:
+    return dtype in _NARROW or _first(arguments).dtype in _NARROW
+
+
+def _in_float32(call: _Call, dtype: Any = None, **arguments: Any) -> Any:
     """Rounds once, at the end. A sum in bfloat16 stops growing at 256 times what is added."""
     wide = call.mapped(lambda tensor: tensor.float() if tensor.dtype in _NARROW else tensor)
     result = call.proceed(**{**wide, "dtype": torch.float32} if dtype in _NARROW else wide)
-    return tree_map_only(Tensor, lambda tensor: tensor.to(dtype or input.dtype), result)
+    return tree_map_only(Tensor, lambda tensor: tensor.to(dtype or _first(arguments).dtype), result)
 
 
 def _has_scalar(**arguments: Any) -> bool:
@@ -60,12 +64,12 @@ def _with_a_dimension(call: _Call, **_: Any) -> Any:
 
 
 def _is_empty(**arguments: Any) -> bool:
-    return next(iter(arguments.values())).numel() == 0
+    return _first(arguments).numel() == 0
 
 
 def _without_reading(call: _Call, **arguments: Any) -> Any:
     """An empty tensor has no values, so the host needs none of them."""
-    device = next(iter(arguments.values())).device
+    device = _first(arguments).device
     result = call.through(call.operator, **call.mapped(lambda tensor: _blank(tensor, "cpu")))
     return tree_map_only(Tensor, lambda tensor: tensor.to(device), result)
 

@@ -160,6 +160,9 @@ _TABLE = (
         " _adaptive_avg_pool3d native_batch_norm_backward native_layer_norm_backward",
         source=f"{_OPS}/reductions",
     ),
+    common._NARROW_ON_HOST(
+        operators="multilabel_margin_loss_forward multilabel_margin_loss_backward", source=_REGISTRATIONS
+    ),
     common._NARROW_BIAS(source=f"{_OPS}/convolution"),
     # Labels and indices
     _Row(

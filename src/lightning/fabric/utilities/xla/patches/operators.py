@@ -305,6 +305,11 @@ _TABLE = (
         example=None,
         when=lambda input, **_: _stores_bfloat16() and input.is_floating_point() and input.numel() > 1,
     ),
+    common._NARROW_ON_HOST(
+        operators="multi_margin_loss multilabel_margin_loss_forward _ctc_loss _ctc_loss.Tensor",
+        source=f"{_CSRC}/aten_fallback.cpp",
+        differentiable=True,
+    ),
     common._NARROW_BIAS(source=f"{_CSRC}/convolution.cpp"),
     # Arithmetic
     common._FLOORED_QUOTIENT(operators="div.Tensor_mode floor_divide", source=f"{_CSRC}/tensor_methods.cpp"),
