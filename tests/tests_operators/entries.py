@@ -78,7 +78,8 @@ def _layer_cases(info, dtype):
             run = functools.partial(_forward, layer.to(dtype).train(training), given)
             if training or info.train_and_eval_differ:
                 yield Case((layer, given), functools.partial(run, torch.enable_grad))
-            if not training:  # where some layers take a path of their own
+            # Some layers take a path of their own there. A lazy one has no weights yet to infer with.
+            if not training and not info.is_lazy:
                 yield Case((layer, given, "inference"), functools.partial(run, torch.inference_mode))
 
 

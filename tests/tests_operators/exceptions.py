@@ -32,6 +32,11 @@ EXCUSES = (
         "nn.functional.normalize bfloat16",
         "gradient 0",
     ),
+    Excuse(
+        "A grid in bfloat16 meets the border exactly. There the slope of either side is a gradient.",
+        r"(grid_sampler_\dd|nn.functional.grid_sample) bfloat16",
+        "gradient [13]",
+    ),
     Excuse("PyTorch leaves open which of equal values is picked.", "topk|kthvalue", "output 1|gradient 0"),
     Excuse(
         "Only the backward reads these statistics, and PyTorch's own GPU kernels give them other shapes and types.",

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from typing import Any
 
 import torch
 from torch._C import DispatchKey
@@ -31,5 +32,11 @@ def supply_operators() -> torch.library.Library:
         # PyTorch's own versions of these call one of the above
         for operator in map(_operator, _COMPOSITES.split()):
             for key in ("PrivateUse1", "AutogradPrivateUse1"):
-                library.impl(operator, functools.partial(operator._op_dk, DispatchKey.CompositeImplicitAutograd), key)
+                library.impl(operator, functools.partial(_as_composite, operator), key)
     return library
+
+
+def _as_composite(operator: Any, input: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+    """The host has no ``ctc_loss`` in bfloat16."""
+    wide = input.float() if input.dtype == torch.bfloat16 else input
+    return operator._op_dk(DispatchKey.CompositeImplicitAutograd, wide, *args, **kwargs).to(input.dtype)

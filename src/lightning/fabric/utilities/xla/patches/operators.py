@@ -306,7 +306,7 @@ _TABLE = (
         when=lambda input, **_: _stores_bfloat16() and input.is_floating_point() and input.numel() > 1,
     ),
     common._NARROW_ON_HOST(
-        operators="multi_margin_loss multilabel_margin_loss_forward _ctc_loss _ctc_loss.Tensor",
+        operators="multi_margin_loss multilabel_margin_loss_forward ctc_loss.IntList ctc_loss.Tensor",
         source=f"{_CSRC}/aten_fallback.cpp",
         differentiable=True,
     ),
