@@ -4,7 +4,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tests_operators.entries import end_step
-from tests_operators.exceptions import excuse_for
+from tests_operators.exceptions import IN_BFLOAT16, excuse_for
 
 CPU = torch.device("cpu")
 # Of a value, and of the largest in its tensor. bfloat16 has 8 bits, and rounds after every operation.
@@ -26,12 +26,13 @@ def fault_of(name, case, dtype, device):
         got = _results(case, device)
     except Exception as error:
         return f"raises {_one_line(error)}"
+    precision = torch.bfloat16 if name in IN_BFLOAT16 else dtype
     for part, leaves in got.items():
         if len(leaves) != len(answers[0][part]):
             return f"wrong {part}: {len(leaves)} values for {len(answers[0][part])}"
         for index, leaf in enumerate(leaves):
             rights = [answer[part][index] for answer in answers]
-            if difference := _difference(leaf, rights, dtype, excuse_for(name, dtype, f"{part} {index}")):
+            if difference := _difference(leaf, rights, precision, excuse_for(name, dtype, f"{part} {index}")):
                 return f"wrong {part} {index}: {difference}"
     return None
 

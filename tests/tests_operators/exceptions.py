@@ -26,7 +26,7 @@ EXCUSES = (
     Excuse("A step that is 4 in exact arithmetic can be rounded to just below it, and is cut.", "linspace.* int64"),
     Excuse("Only autograd calls it, and never with integers.", "native_dropout_backward (int64|bool)", any_form=True),
     Excuse("PyTorch doesn't say which way a mean of integers rounds.", r"(scatter|index)_reduce\.mean int64"),
-    Excuse("It computes in bfloat16, whatever the weight's type. The weights must agree.", "optim.Muon", "step 0"),
+    Excuse("It computes in bfloat16, whatever the weight's type.", "optim.Muon", "step 0"),
     Excuse(
         "Along a dimension of one, the gradient is 0 as the difference of two large terms, each rounded by itself.",
         "nn.functional.normalize bfloat16",
@@ -45,6 +45,7 @@ EXCUSES = (
         any_form=True,
     ),
 )
+IN_BFLOAT16 = ("optim.Muon",)  # whose other results get that tolerance
 
 
 def excuse_for(entry, dtype, result):

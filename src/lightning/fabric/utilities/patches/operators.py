@@ -53,12 +53,13 @@ def _mend_operators(table: Iterable[_Row], backend: str) -> list[torch.library.L
             chains[_operator(name), row.differentiable].append(row)
     libraries = {name: torch.library.Library(name, "IMPL") for name in {operator.namespace for operator, _ in chains}}
     for (operator, differentiable), rows in chains.items():
-        key = f"Autograd{backend}" if differentiable else "BackendSelect"
-        runtime = (
-            _with_autograd(operator, key) if differentiable else _kernel_at(operator, getattr(DispatchKey, backend))
-        )
-        run = _chain(operator, rows, runtime)
-        route = functools.partial(_route, operator, run, None if differentiable else getattr(DispatchKey, backend))
+        if differentiable:
+            key, only = f"Autograd{backend}", None
+            runtime = _with_autograd(operator, key)
+        else:
+            key, only = "BackendSelect", getattr(DispatchKey, backend)
+            runtime = _kernel_at(operator, only)
+        route = functools.partial(_route, operator, _chain(operator, rows, runtime), only)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that a kernel for autograd is replaced
             libraries[operator.namespace].impl(operator, torch.compiler.disable(route), key, with_keyset=True)
@@ -101,9 +102,10 @@ def _chain(operator: OpOverload, rows: list[_Row], runtime: Callable[..., Any]) 
 
 
 def _route(
-    operator: OpOverload, run: Callable, backend: Optional[DispatchKey], keys: Any, /, *args: Any, **kwargs: Any
+    operator: OpOverload, run: Callable, only: Optional[DispatchKey], keys: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
+    """If ``only`` is a backend, the calls of others go straight to their kernels."""
     with torch._C.DisableTorchFunction():
-        if backend is not None and (key := (keys & _BELOW).highestPriorityTypeId()) != backend:
+        if only is not None and (key := (keys & _BELOW).highestPriorityTypeId()) != only:
             return _kernel_at(operator, key)(*args, **kwargs)
         return run(_by_name(operator, args, kwargs))
