@@ -26,7 +26,7 @@ _NARROW_SUM = functools.partial(
 )
 _NARROW_ON_HOST = functools.partial(
     _Row,
-    fault="A loss that the runtime leaves to the host raises in bfloat16",
+    fault="A loss that runs on the host raises in bfloat16",
     kernel=general._in_float32,
     when=general._is_narrow,
     example=_given(

@@ -249,7 +249,7 @@ _TABLE = (
         "linalg_vector_norm",
         lambda _call, input, dim, keepdim, dtype, **_: input.to(dtype or input.dtype).abs().amin(dim or [], keepdim),
         f"{_CSRC}/ops/ops.cpp",
-        _given(lambda x: torch.linalg.vector_norm(x, -math.inf), [math.inf]),
+        _given(lambda x: torch.linalg.vector_norm(x, -math.inf), [math.inf, math.inf]),
         when=lambda ord, **_: ord == -math.inf,
     ),
     _Row(
