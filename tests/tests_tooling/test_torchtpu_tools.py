@@ -84,10 +84,13 @@ def test_the_list_without_libtpu_holds_every_other_requirement():
 
 FREEING = """
 import torch, torch.nn.functional as F
-for step in range(400):
-    grid = torch.rand(1, 1, 7, 2).to("tpu").requires_grad_()
-    folded = torch.where(grid.abs() <= 1, grid, (grid + 1).remainder(4) - 1)
-    F.grid_sample(torch.ones(1, 1, 3, 4).to("tpu"), folded, "bicubic", "reflection", False).sum().backward()
+for step in range(600):
+    points = torch.stack([torch.linspace(-0.97, 0.97, 7), torch.zeros(7)], -1)
+    grid = points.view(1, 1, 7, 2).to("tpu").requires_grad_()
+    phase = (grid + 1).remainder(4)
+    folded = torch.where(grid.abs() <= 1, grid, torch.where(phase < 2, phase - 1, 3 - phase))
+    image, mode = torch.arange(4.0).repeat(1, 1, 3, 1).to("tpu"), ("bilinear", "bicubic")[step % 2]
+    F.grid_sample(image, folded, mode, "reflection", step % 4 > 1).sum().backward()
     grid.grad[..., 0].cpu()
 print("RESULT", step)
 """
@@ -96,4 +99,4 @@ print("RESULT", step)
 @pytest.mark.emulated
 @pytest.mark.time_limit(90)
 def test_freeing_buffers_that_are_in_use_does_not_stall_the_plugin():
-    assert "RESULT 399" in run_script(FREEING, "1x1")
+    assert "RESULT 599" in run_script(FREEING, "1x1")
