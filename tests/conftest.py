@@ -7,7 +7,7 @@ import pytest
 
 from lightning_tpu.backend import TORCHTPU, installed_backend
 from lightning_tpu.emulator.activation import emulate_here
-from lightning_tpu.emulator.environment import Settings, offline_variables
+from lightning_tpu.emulator.environment import STRICT_VARIABLE, Settings, offline_variables
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork, switch_threads_only_when_blocked
 from support import backends, stock
@@ -30,6 +30,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("stock"):
         os.environ["LIGHTNING_TPU"] = "0"
+    else:
+        os.environ[STRICT_VARIABLE] = "1"
     os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
     if not config.getoption("hardware"):
         os.environ.update(offline_variables())
@@ -71,7 +73,9 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason="torch-xla has wheels for Linux x86-64 only"))
     importlib.import_module("lightning")
     if HAS_XLA and not config.getoption("hardware"):
-        importlib.import_module("lightning_tpu.emulator.custom_call").entry_points()
+        importlib.import_module("lightning_tpu.emulator.host").load_symbols()
+        if not config.getoption("stock"):  # once for all tests
+            importlib.import_module("lightning.fabric.utilities.xla.binary")._executor()
 
 
 def _topology(item):

@@ -18,14 +18,8 @@ _pinning: dict[torch.device, bool] = {}  # of the all-reduces in each device's c
 
 def install() -> None:
     native = torch_xla._XLAC
-    step_marker = native._xla_step_marker
-
-    def mark_step(device: str, *args: Any, **kwargs: Any) -> None:
-        _pinning.pop(torch.device(device), None)
-        primitives.start_graph(torch.device(device))
-        step_marker(device, *args, **kwargs)
-
-    native._xla_step_marker = mark_step
+    native._xla_step_marker = _ending_graph(native._xla_step_marker)
+    native._xla_sync_live_tensors = _ending_graph(native._xla_sync_live_tensors)
     native._xla_all_reduce = lambda operation, tensor, scale, groups, pin: _all_reduce(
         operation, _compilable([tensor], pin), scale, groups
     )[0].requires_grad_(tensor.requires_grad)
@@ -60,6 +54,16 @@ def install() -> None:
 
     for name in _UNSUPPORTED:
         setattr(native, f"_xla_{name}", _refusal(name))
+
+
+def _ending_graph(sync: Callable[..., None]) -> Callable[..., None]:
+    def call(*args: Any, **kwargs: Any) -> None:
+        device = torch.device(torch_xla._XLAC._xla_get_default_device())
+        _pinning.pop(device, None)
+        primitives.end_graph(device)
+        sync(*args, **kwargs)
+
+    return call
 
 
 class _XlaOverload:
@@ -119,12 +123,18 @@ def _reduce_scatter(
     operation: str, tensors: list[Tensor], scale: float, dim: int, count: int, groups: Groups, *_: Any
 ) -> list[Tensor]:
     position = _own_group(groups).index(xr.global_ordinal())
-    return [whole.chunk(count, dim)[position].clone() for whole in _all_reduce(operation, tensors, scale, groups)]
+    wholes = _all_reduce(operation, tensors, scale, groups)
+    return [_rows(torch.stack(whole.chunk(count, dim)), [position])[0].clone() for whole in wholes]
 
 
 def _gather_group(tensor: Tensor, groups: Groups, label: str) -> list[Tensor]:
     stacked = primitives.gather(tensor, xr.world_size(), label)
-    return [stacked[rank] for rank in _own_group(groups)]
+    return list((_rows(stacked, _own_group(groups)) if groups else stacked).unbind())
+
+
+def _rows(tensor: Tensor, indices: list[int]) -> Tensor:
+    """The indices are data, since a TPU's own collective is the same graph on every rank."""
+    return tensor.index_select(0, torch.tensor(indices, device="cpu").to(tensor.device))
 
 
 def _own_group(groups: Groups) -> list[int]:

@@ -1,21 +1,17 @@
-"""Registers Python functions as XLA custom calls. All that depends on the layout of torch_xla's binary is here."""
+"""Registers Python functions as XLA custom calls. It relies on the layout of torch_xla's binary."""
 
 import ctypes
 import functools
-import mmap
 import struct
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
-from elftools.elf.elffile import ELFFile
-
+from lightning_tpu.edits.fabric.utilities.xla.binary import _addresses
 from lightning_tpu.emulator import EmulatorError
 
 API_VERSION = 3  # XLA's API_VERSION_STATUS_RETURNING_UNIFIED
 _KNOWN_RELEASES = ("2.8", "2.9")
-_ANCHOR = "PyInit__XLAC"
 _REGISTRY = "_ZN3xla24CustomCallTargetRegistry6GlobalEv"
 _REGISTER = "_ZN3xla24CustomCallTargetRegistry8RegisterERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEPvS8_"
 _Pointer = ctypes.c_void_p
@@ -49,39 +45,21 @@ def register(name: str, function: Callable[[Sequence[int], Sequence[int]], None]
 @functools.cache
 def entry_points() -> tuple[Any, Any]:
     """XLA's registry of custom calls, which torch_xla links in but does not export."""
-    import torch_xla
-
-    release = version("torch-xla")
-    if ".".join(release.split(".")[:2]) not in _KNOWN_RELEASES:
-        raise _unknown_build(f"torch-xla {release} is installed")
-    path = torch_xla._XLAC.__file__
-    anchor, registry, add = _symbol_offsets(path, (_ANCHOR, _REGISTRY, _REGISTER))
-    base = (ctypes.cast(getattr(ctypes.CDLL(path), _ANCHOR), _Pointer).value or 0) - anchor
+    registry, add = addresses(_REGISTRY, _REGISTER)
     return (
-        ctypes.PYFUNCTYPE(_Pointer)(base + registry),
-        ctypes.PYFUNCTYPE(None, _Pointer, _Pointer, _Pointer, _Pointer)(base + add),
+        ctypes.PYFUNCTYPE(_Pointer)(registry),
+        ctypes.PYFUNCTYPE(None, _Pointer, _Pointer, _Pointer, _Pointer)(add),
     )
 
 
-def _symbol_offsets(path: str, names: Sequence[str]) -> list[int]:
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
-        table: Any = ELFFile(file).get_section_by_name(".symtab")
-        if table is None:
-            raise _unknown_build(f"{path} has no symbol table")
-        # pyelftools takes many seconds to parse this many symbols one by one
-        layout = np.dtype([("name", "<u4"), ("kind", "<u4"), ("offset", "<u8"), ("size", "<u8")])
-        symbols = np.frombuffer(table.data(), dtype=layout)
-        start = table.stringtable["sh_offset"]
-        end = start + table.stringtable["sh_size"]
-
-        def offset(name: str) -> int:
-            position = start - 1
-            while (position := image.find(name.encode() + b"\0", position + 1, end)) >= 0:
-                for symbol in symbols[symbols["name"] == position - start]:
-                    return int(symbol["offset"])
-            raise _unknown_build(f"{path} lacks the symbol {name}")
-
-        return [offset(name) for name in names]
+def addresses(*symbols: str) -> list[int]:
+    release = version("torch-xla")
+    if ".".join(release.split(".")[:2]) not in _KNOWN_RELEASES:
+        raise _unknown_build(f"torch-xla {release} is installed")
+    try:
+        return _addresses(*symbols)
+    except LookupError as error:
+        raise _unknown_build(str(error)) from None
 
 
 def _set_failure(status: int, message: str) -> None:

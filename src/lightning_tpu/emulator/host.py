@@ -15,6 +15,7 @@ import torch_xla.runtime as xr
 from torch_xla._internal import pjrt, tpu
 from torch_xla.experimental import plugins
 
+from lightning_tpu.edits.fabric.utilities.xla.binary import _executor
 from lightning_tpu.emulator import chips, collectives, custom_call, placement, primitives
 from lightning_tpu.emulator.children import end_children_with_their_parents
 from lightning_tpu.emulator.environment import Settings
@@ -27,7 +28,7 @@ def emulate_from_environment() -> None:
     """Turn this process into the host that ``lightning-tpu emulate`` described. The runtime must not have started."""
     settings = Settings.from_environment()
     topology = settings.topology
-    custom_call.entry_points()  # once, ahead of any fork
+    load_symbols()
     plugin = _EmulatedPlugin(settings)
     plugins.using_dynamic_plugins = lambda: True
     plugins.default = lambda: plugin
@@ -41,6 +42,12 @@ def emulate_from_environment() -> None:
     os.register_at_fork(after_in_child=primitives.detach)
     if settings.end_with_parent:
         end_children_with_their_parents()
+
+
+def load_symbols() -> None:
+    """Takes a moment, so it is done ahead of any fork."""
+    custom_call.entry_points()
+    _executor()
 
 
 class _EmulatedPlugin(plugins.DevicePlugin):
@@ -77,7 +84,7 @@ class _EmulatedPlugin(plugins.DevicePlugin):
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         shared = f"lightning-tpu-{self._settings.slice_id or os.getppid()}-script-{attempt}"
         address = os.environ.get(_ADDRESS_VARIABLE, shared)
-        links = [Link(address, rank, topology.world_size) for rank in ranks]
+        links = [Link(address, rank, topology.world_size, self._settings.strict_graphs) for rank in ranks]
         with concurrent.futures.ThreadPoolExecutor(len(links)) as pool:
             list(pool.map(Link.connect, links))
         primitives.attach(dict(enumerate(links)))

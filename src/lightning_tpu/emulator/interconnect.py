@@ -3,8 +3,8 @@
 import os
 import socket
 import struct
+import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -19,7 +19,9 @@ Combine = Callable[[list[bytes]], bytes]
 class Link:
     """One rank's end of the interconnect. Once a collective has failed, all later ones fail with the same message."""
 
-    def __init__(self, address: str, rank: int, world_size: int) -> None:
+    def __init__(self, address: str, rank: int, world_size: int, strict_graphs: bool = False) -> None:
+        self._strict_graphs = strict_graphs
+        self._has_warned = False
         self._address = f"\0{address}"
         self._rank = rank
         self._world_size = world_size
@@ -62,42 +64,52 @@ class Link:
         for peer in self._peers.values():
             peer.close()
 
-    def exchange(self, description: str, payload: bytes, combine: Combine) -> bytes:
-        """Return ``combine(every rank's payload)``, provided that all ranks give the same description."""
+    def exchange(self, description: str, graph: str, payload: bytes, combine: Combine) -> bytes:
+        """Return ``combine(every rank's payload)``, provided that all ranks give the same description.
+
+        ``graph`` names what the collective runs in, which should be the same too.
+
+        """
         if not self._failure:
             try:
                 if self._rank == 0:
-                    return self._lead(description, payload, combine)
-                return self._follow(description, payload)
+                    return self._lead(description, graph, payload, combine)
+                return self._follow(description, graph, payload)
             except EmulatorError as error:
                 self._failure = str(error)
                 if self._rank == 0:
                     self._tell_peers(_join(self._failure, b""))
         raise EmulatorError(self._failure)
 
-    def _follow(self, description: str, payload: bytes) -> bytes:
+    def _follow(self, description: str, graph: str, payload: bytes) -> bytes:
         leader = self._peers[0]
         with suppress(OSError):  # rank 0 may have left a message before it went
-            leader.send_bytes(_join(description, payload))
+            leader.send_bytes(_join(f"{description}\n{graph}", payload))
         failure, result = self._receive(0, description)
         if failure:
             raise EmulatorError(failure)
         return result
 
-    def _lead(self, description: str, payload: bytes, combine: Combine) -> bytes:
-        ranks_by_description = defaultdict(list, {description: [0]})
-        payloads = [payload]
-        for rank in range(1, self._world_size):
-            its_description, its_payload = self._receive(rank, description)
-            ranks_by_description[its_description].append(rank)
-            payloads.append(its_payload)
-        if len(ranks_by_description) > 1:
-            lines = sorted((rank, text) for text, ranks in ranks_by_description.items() for rank in ranks)
-            listing = "".join(f"\n  rank {rank}: {text}" for rank, text in lines)
-            raise EmulatorError(f"The ranks ran mismatched collectives, which would hang or crash a TPU:{listing}")
-        result = combine(payloads)
+    def _lead(self, description: str, graph: str, payload: bytes, combine: Combine) -> bytes:
+        others = (self._receive(rank, description) for rank in range(1, self._world_size))
+        texts, payloads = zip((f"{description}\n{graph}", payload), *others, strict=True)
+        descriptions, graphs = zip(*(text.split("\n") for text in texts), strict=True)
+        if len(set(descriptions)) > 1:
+            raise EmulatorError(
+                f"The ranks ran mismatched collectives, which would hang or crash a TPU:{_by_rank(descriptions)}"
+            )
+        if len(set(graphs)) > 1:
+            self._report(f"The ranks ran {description} in different graphs, on which a TPU may halt:{_by_rank(graphs)}")
+        result = combine(list(payloads))
         self._tell_peers(_join("", result))
         return result
+
+    def _report(self, difference: str) -> None:
+        if self._strict_graphs:
+            raise EmulatorError(difference)
+        if not self._has_warned:
+            self._has_warned = True
+            print(f"lightning-tpu: {difference}\nCall `torch_xla.sync()` around the collective.", file=sys.stderr)
 
     def _receive(self, rank: int, description: str) -> tuple[str, bytes]:
         try:
@@ -110,6 +122,10 @@ class Link:
         for peer in self._peers.values():
             with suppress(OSError):  # noticed in the next collective
                 peer.send_bytes(message)
+
+
+def _by_rank(texts: tuple[str, ...]) -> str:
+    return "".join(f"\n  rank {rank}: {text}" for rank, text in enumerate(texts))
 
 
 def _is_own_user(connection: socket.socket) -> bool:

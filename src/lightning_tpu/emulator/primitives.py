@@ -19,6 +19,7 @@ import torch
 import torch_xla
 from torch import Tensor
 
+from lightning_tpu.edits.fabric.utilities.xla.binary import _pending_graph_hash
 from lightning_tpu.emulator import EmulatorError, custom_call
 from lightning_tpu.emulator.interconnect import Combine, Link
 
@@ -31,10 +32,13 @@ _REDUCTIONS: dict[str, Any] = {
     "or": np.bitwise_or,
 }
 _SPECIAL_TYPES = {"pred": "?", "bf16": "u2"}
+_GRAPHS_KEPT = 1000  # far more than can have been started and not yet run
 
 _links: dict[int, Link] = {}  # by device index, as are the tokens
-_first_tokens: dict[int, Tensor] = {}
 _tokens: dict[int, Tensor] = {}
+_serials: dict[int, int] = {}  # of each device's pending graph, if it holds a collective
+_next_serial = itertools.count()
+_graphs: dict[int, str] = {}  # by serial, once a sync has started them
 _registered: set[str] = set()
 _registration = threading.Lock()
 
@@ -65,12 +69,19 @@ def detach() -> None:
         _links.popitem()[1].close()
 
 
-def start_graph(device: torch.device) -> None:
-    """Forget the order of past collectives, as torch_xla does with its own token at every sync."""
+def end_graph(device: torch.device) -> None:
+    """Before a sync. Notes which graph it is, and forgets the order of its collectives, as torch_xla does."""
     _tokens.pop(device.index, None)
     if _links:
-        # Without a live tensor, a sync waits behind the collective of device 0
-        _first_token(device)
+        _live_tensor(device)
+    if (serial := _serials.pop(device.index, None)) is not None:
+        _graphs[serial] = f"graph {_pending_graph_hash():016x}"
+
+
+@functools.cache
+def _live_tensor(device: torch.device) -> Tensor:
+    """Without one, a sync waits behind the collective of device 0."""
+    return torch.zeros(1, device="cpu").to(device)
 
 
 def reduce(operation: str, tensors: Sequence[Tensor], label: str) -> list[Tensor]:
@@ -112,7 +123,7 @@ def _call(label: str, tensors: Sequence[Tensor], new_dims: tuple[int, ...], comb
     shapes = [(*new_dims, *tensor.shape) for tensor in tensors]
     dtypes = [tensor.dtype for tensor in inputs]
     _tokens[device.index], *results = torch_xla._XLAC._xla_custom_call(
-        inputs, name, [(1,), *map(_flat, shapes)], dtypes, True, "", custom_call.API_VERSION, {}
+        inputs, name, [(2,), *map(_flat, shapes)], dtypes, True, "", custom_call.API_VERSION, {}
     )
     return list(map(_with_shape, results, shapes))
 
@@ -127,19 +138,20 @@ def _with_shape(tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 
 def _first_token(device: torch.device) -> Tensor:
-    """The token orders a graph's collectives, and tells the call which device runs it: threads share executables."""
-    if device.index not in _first_tokens:
-        _first_tokens[device.index] = torch.tensor([device.index], dtype=torch.int32).to(device)
-    return _first_tokens[device.index]
+    """The token orders a graph's collectives, and tells the call its device and graph: threads share executables."""
+    _serials[device.index] = serial = next(_next_serial)
+    _graphs.pop(serial - _GRAPHS_KEPT, None)
+    return torch.tensor([device.index, serial], dtype=torch.int32, device="cpu").to(device)
 
 
 def _execute(
     description: str, sizes: list[int], growth: int, combine: Combine, outputs: Sequence[int], inputs: Sequence[int]
 ) -> None:
-    index = ctypes.c_int32.from_address(inputs[0]).value
-    ctypes.c_int32.from_address(outputs[0]).value = index
+    _buffer(outputs[0], 8)[:] = token = _buffer(inputs[0], 8)
+    index, serial = token.cast("i")
+    graph = _graphs.get(serial, "the graph of a read")
     payload = b"".join(_buffer(inputs[i], size) for i, size in enumerate(sizes, 1))
-    result = memoryview(_links[index].exchange(description, payload, combine))
+    result = memoryview(_links[index].exchange(description, graph, payload, combine))
     start = 0
     for i, size in enumerate(sizes, 1):
         end = start + growth * size

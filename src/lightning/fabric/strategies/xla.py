@@ -27,6 +27,7 @@ from lightning.fabric.utilities.xla.gradients import _average_gradients, _finish
 from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
 from lightning.fabric.utilities.xla.module import _clear_for_broadcast
 from lightning.fabric.utilities.xla.objects import _named_barrier
+from lightning.fabric.utilities.xla.patches.alike_graphs import _before_telling_the_rank, _note_optimizer_step
 from lightning.fabric.utilities.xla.ranks import _broadcast, _enter_rank
 from lightning.fabric.utilities.xla.replicas import _refuse_norm_of_shards, _replicas_differ, _sparing_shards
 from lightning.fabric.utilities.xla.slowness import _XLA_STEP_WATCH
@@ -65,6 +66,18 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         )
         self._backward_sync_control = _AveragingSyncControl(_finish_backward)  # type: ignore[assignment]
         self._sharded_streams = _checked("sharded_streams", sharded_streams)
+
+    @property
+    @override
+    def global_rank(self) -> int:
+        _before_telling_the_rank()
+        return original(XLAStrategy.global_rank.fget)(self)
+
+    @property
+    @override
+    def local_rank(self) -> int:
+        _before_telling_the_rank()
+        return original(XLAStrategy.local_rank.fget)(self)
 
     @override
     def setup_environment(self) -> None:
@@ -119,6 +132,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         result = super().optimizer_step(optimizer, **kwargs)
         _exit_if_asked()
         _stop_watching_reads()
+        _note_optimizer_step()
         return result
 
     @override

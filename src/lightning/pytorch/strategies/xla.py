@@ -32,6 +32,7 @@ from lightning.fabric.utilities.xla.gradients import _average_gradients
 from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
 from lightning.fabric.utilities.xla.module import _clear_for_broadcast
 from lightning.fabric.utilities.xla.objects import _gather_objects, _named_barrier
+from lightning.fabric.utilities.xla.patches.alike_graphs import _before_telling_the_rank, _note_optimizer_step
 from lightning.fabric.utilities.xla.patches.metrics import _metrics
 from lightning.fabric.utilities.xla.pod import _differs_between_hosts, _is_pod, _result_of_rank_zero
 from lightning.fabric.utilities.xla.ranks import _broadcast, _ranks_for
@@ -92,6 +93,18 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         self._pad_eval = _checked("pad_eval", pad_eval)
         self._sharded_streams = _checked("sharded_streams", sharded_streams)
         self._plain_backward = _PlainBackward()
+
+    @property
+    @override
+    def global_rank(self) -> int:
+        _before_telling_the_rank()
+        return original(XLAStrategy.global_rank.fget)(self)
+
+    @property
+    @override
+    def local_rank(self) -> int:
+        _before_telling_the_rank()
+        return original(XLAStrategy.local_rank.fget)(self)
 
     # The start and the end of a stage
 
@@ -209,6 +222,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
             module.trainer._logger_connector._share_within_step("before an update")  # which ends the graph
         loss = super().optimizer_step(*args, **kwargs)
         _stop_watching_reads()
+        _note_optimizer_step()
         return loss
 
     def _weight_owners(self) -> _Owners:

@@ -9,7 +9,6 @@ from typing import Any
 from lightning_tpu.check import hlo
 
 _COLLECTIVES = ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "collective-permute")
-_PADDING_GATHER = "_all_gather_using_all_reduce"  # of torch_xla, which leaves room for the other ranks, and sums
 
 
 def remove_collectives(module: Any) -> None:
@@ -22,18 +21,13 @@ def remove_collectives(module: Any) -> None:
             if instruction.opcode in _COLLECTIVES and instruction.shape.element_type == hlo.TUPLE:
                 pairs = zip(operands, instruction.shape.tuple_shapes, strict=True)
                 builder.add("tuple", instruction.shape, [_resize(builder, *pair) for pair in pairs])
-            elif instruction.opcode in _COLLECTIVES or _makes_room_for_ranks(module, instruction):
+            elif instruction.opcode in _COLLECTIVES:
                 _resize(builder, operands[0], instruction.shape)
             else:
                 builder.made.append(instruction)
                 continue
             builder.made[-1].id = instruction.id
         hlo.set_instructions(computation, builder.made)
-
-
-def _makes_room_for_ranks(module: Any, instruction: Any) -> bool:
-    frames = hlo.stack(module, instruction.metadata.stack_frame_id)
-    return instruction.opcode == "pad" and any(function == _PADDING_GATHER for _, _, function in frames)
 
 
 def _resize(builder: hlo.Builder, operand: Any, shape: Any) -> Any:

@@ -5,12 +5,9 @@ import mmap
 from collections.abc import Callable
 from typing import Any
 
-import torch_xla
-
 from lightning_tpu.emulator import custom_call
 
 _SYMBOLS = (
-    "PyInit__XLAC",
     "_ZTVN3xla13PjRtCpuClientE",
     "_ZN3xla13PjRtCpuClient14CompileAndLoadERKNS_14XlaComputationENS_14CompileOptionsE",
     "_ZNK6google8protobuf11MessageLite17SerializeAsStringB5cxx11Ev",
@@ -25,11 +22,7 @@ _kept: list[Any] = []  # the client's table holds only the address
 
 def intercept_compilations(replace: Callable[[bytes], bytes]) -> None:
     """``replace`` gets a serialized ``HloModuleProto``, in the thread that needs it, and must not raise."""
-    custom_call.entry_points()  # refuses a release that is not known
-    path = torch_xla._XLAC.__file__
-    anchor, *offsets = custom_call._symbol_offsets(path, _SYMBOLS)
-    base = (ctypes.cast(getattr(ctypes.CDLL(path), _SYMBOLS[0]), _Pointer).value or 0) - anchor
-    table, compile_and_load, serialize, parse = (base + offset for offset in offsets)
+    table, compile_and_load, serialize, parse = custom_call.addresses(*_SYMBOLS)
     delete = ctypes.CFUNCTYPE(None, _Pointer)(("_ZdlPv", ctypes.CDLL("libstdc++.so.6")))
 
     def compile_replacement(result: int, client: int, computation: int, options: int) -> int:

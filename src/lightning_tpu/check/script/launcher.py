@@ -22,6 +22,10 @@ def install(package: str) -> None:
         initialize(board, size)
         board.ranks = [board.ranks[0]] * size
 
+    @around(f"{package}.utilities.xla.patches.gather_by_sum:_own_parts")
+    def fill_all_parts(own_parts: Callable, groups: Any) -> list[bool]:
+        return [True] * len(own_parts(groups))
+
     @around(f"{launchers}.xla_script:_rerun_script")
     def refuse_copies(*_: Any) -> None:
         raise _BecomeRank

@@ -16,6 +16,7 @@ from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.types import ReduceOp
 from lightning.fabric.utilities.xla.objects import _gather_objects
+from lightning.fabric.utilities.xla.rank_as_data import _row
 
 # Others go through the CPU, since a TPU may not reduce them, or not exactly
 _DEVICE_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int32)
@@ -122,4 +123,4 @@ class _AllGather(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         import torch_xla.core.xla_model as xm
 
-        return xm.all_reduce("sum", gradient)[ctx.rank]
+        return _row(xm.all_reduce("sum", gradient), ctx.rank)

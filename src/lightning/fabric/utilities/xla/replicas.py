@@ -14,6 +14,7 @@ from lightning.fabric.utilities.rank_context import _host
 from lightning.fabric.utilities.replicas import _checksums, _Owners, _replicated_weights, _warn_of_drift
 from lightning.fabric.utilities.xla.collectives import _all_gather
 from lightning.fabric.utilities.xla.objects import _gather_objects
+from lightning.fabric.utilities.xla.rank_as_data import _as_data
 
 
 def _replicas_differ(owners: _Owners) -> bool:
@@ -37,7 +38,7 @@ def _copy_from_rank_zero(tensors: Iterable[Tensor]) -> None:
 
     # Through `data`, since a graph that is kept for another backward may have saved them
     if data := [tensor.data for tensor in tensors]:
-        receives = torch.tensor([xr.global_ordinal() != 0]).to(data[0].device)[0]
+        receives = _as_data([xr.global_ordinal() != 0], data[0].device)[0]
         xm.all_reduce("sum", [tensor.masked_fill_(receives, 0) for tensor in data])
 
 

@@ -47,17 +47,19 @@ def _broadcast_flag(obj: Any, src: int) -> Optional[bool]:
     return flags[src] if flags else None
 
 
-def _exchange_on_host(value: Any, name: str, listens: bool = True) -> Optional[list[Any]]:
+def _exchange_on_host(value: Any, name: Optional[str], listens: bool = True) -> Optional[list[Any]]:
     """Every rank's small value in rank order, or ``None`` if there are several hosts or a value is too large.
 
     It goes through shared memory, so it neither ends the current graph nor waits for the device. A rank that
     doesn't listen gets an empty list, and may go on until its next exchange before the others have reached this one.
+    An exchange without a name is part of a collective on the devices, which has reported its own.
 
     """
     progress = _current.progress
     if progress is None or _spans_hosts():
         return None
-    _context.on_collective(name)
+    if name is not None:
+        _context.on_collective(name)
     turn = progress.exchanges + 1
     _wait_for_turn(turn - 1)  # until then, another rank may be reading the slot
     slot, message = progress.messages[turn % 2], pickle.dumps((name, [value]))
@@ -72,10 +74,11 @@ def _exchange_on_host(value: Any, name: str, listens: bool = True) -> Optional[l
     ranks = _current.launch.board.started
     names, values = zip(*(pickle.loads(other.messages[turn % 2]) for other in ranks))  # noqa: S301
     if len(set(names)) > 1:
-        listing = "".join(f"\n  rank {rank}: {its}" for rank, its in enumerate(names))
+        places = (its or f"on the devices, in or after {other.collective.decode()}" for its, other in zip(names, ranks))
+        listing = "".join(f"\n  rank {rank}: {place}" for rank, place in enumerate(places))
         raise RuntimeError(
             f"The ranks have entered mismatched collectives:{listing}\nEvery rank must run the same number of training"
-            " batches, and make the same calls to `backward`, `step` and `broadcast`."
+            " batches, and make the same calls to `backward`, `step`, `barrier`, `broadcast` and `save_checkpoint`."
         )
     return [its[0] for its in values] if all(values) else None
 

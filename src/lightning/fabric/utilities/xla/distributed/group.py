@@ -15,6 +15,8 @@ from lightning.fabric.utilities.xla.collectives import _lazy_collectives
 from lightning.fabric.utilities.xla.distributed.exchange import _Exchange
 from lightning.fabric.utilities.xla.distributed.reads import _watch_reads
 from lightning.fabric.utilities.xla.objects import _named_barrier
+from lightning.fabric.utilities.xla.patches.alike_graphs import _before_telling_the_rank
+from lightning.fabric.utilities.xla.rank_as_data import _row
 
 
 def _calling_thread() -> tuple[int, int]:
@@ -81,6 +83,10 @@ class _XLAProcessGroup(dist.ProcessGroup):
     def group_name(self) -> str:
         return self._name
 
+    def rank(self) -> int:
+        _before_telling_the_rank()
+        return super().rank()
+
     def getGroupName(self) -> str:
         return self._name
 
@@ -125,7 +131,7 @@ class _XLAProcessGroup(dist.ProcessGroup):
     def scatter(self, outputs: list[Tensor], inputs: Any, opts: Any) -> _Done:  # type: ignore[override]
         with self._call("scatter") as exchange:
             offered = torch.stack(self._one_per_rank(inputs[0] if inputs else outputs * self.size()))
-            return _fill(outputs, [exchange.broadcast(offered, opts.rootRank)[self.rank()]])
+            return _fill(outputs, [_row(exchange.broadcast(offered, opts.rootRank), self.rank())])
 
     def reduce_scatter(self, outputs: list[Tensor], inputs: Any, opts: Any = None) -> _Done:  # type: ignore[override]
         with self._call("reduce_scatter") as exchange:
@@ -135,7 +141,8 @@ class _XLAProcessGroup(dist.ProcessGroup):
 
     def _reduce_scatter_base(self, output: Tensor, input: Tensor, opts: Any = None) -> _Done:  # type: ignore[override]
         with self._call("reduce_scatter_tensor") as exchange:
-            return _fill([output], [exchange.reduce(input, _operation(opts)).reshape(self.size(), -1)[self.rank()]])
+            parts = exchange.reduce(input, _operation(opts)).reshape(self.size(), -1)
+            return _fill([output], [_row(parts, self.rank())])
 
     def allgather_into_tensor_coalesced(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> _Done:
         for output, input in zip(outputs, inputs):

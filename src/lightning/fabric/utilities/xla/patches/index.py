@@ -5,9 +5,11 @@ from enum import Enum, auto
 from lightning.fabric.utilities.patches import sparse_adam
 from lightning.fabric.utilities.patching import _Patch, _Patches
 from lightning.fabric.utilities.xla.patches import (
+    alike_graphs,
     all_reduce,
     compilation,
     data_pipes,
+    gather_by_sum,
     grouped_convolutions,
     habits,
     host_metrics,
@@ -172,6 +174,20 @@ _PATCHES = _Patches(
         reason="Inductor has no code for TPUs, and TorchDynamo can't serve two ranks of a process.",
         upstream=f"{_TORCH}/_dynamo/eval_frame.py",
         until="`torch.compile` picks a backend by the device.",
+    ),
+    _Patch(
+        _When.SEVERAL_CORES,
+        gather_by_sum._place_by_data,
+        reason="`xm.all_gather` pads by the rank's number, so each rank runs another graph around the collective.",
+        upstream=f"{_XLA}/core/xla_model.py",
+        until="It takes the rank as data, as `collective_broadcast` does.",
+    ),
+    _Patch(
+        _When.SEVERAL_CORES,
+        alike_graphs._watch_collectives,
+        reason="A collective runs in one graph with all that is pending, which may differ between the ranks.",
+        upstream="https://github.com/huggingface/accelerate/issues/2247",
+        until="torch_xla keeps such work apart, as TorchTPU does.",
     ),
     _Patch(
         _When.SEVERAL_CORES,

@@ -1,0 +1,170 @@
+"""Sees that every graph which holds a collective is the same on all ranks. A chip may halt or hang on any other.
+
+Such a graph has a head, which is what was pending before its first collective, and a tail, which is the rest. Heads are
+compared before the collective joins them. A tail can be compared only once it has run, so the first optimizer step is a
+trial: its collectives end their graphs. They do so for good once any tails have differed.
+
+"""
+
+import functools
+import secrets
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Optional
+
+import torch
+
+from lightning.fabric.utilities.overriding import _overriding
+from lightning.fabric.utilities.rank_context import _host
+from lightning.fabric.utilities.slowness.user_line import _owner
+from lightning.fabric.utilities.xla.binary import _executor, _pending_graph_hash
+
+_COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "collective_permute")
+# The functions of Lightning's, PyTorch's and torch_xla's through which a script learns its rank
+_TELLING_THE_RANK = frozenset([
+    *("global_rank", "local_rank", "is_global_zero", "rank", "get_rank"),
+    *("call", "is_master_ordinal", "get_local_ordinal"),
+])
+
+
+class _Graphs(threading.local):
+    # Whether the thread is inside a collective, which torch_xla may build from another
+    is_inside = False
+    # Whether the pending graph holds a collective
+    holds_collective = False
+    # Whether the pending graph is a tail, or would be one outside the trial
+    is_tail = False
+    # A hash of all tails so far
+    tails = 0
+    # `None` during the trial
+    have_alike_tails: Optional[bool] = None
+    has_stepped = False
+
+
+_graphs = _Graphs()
+
+
+def _watch_collectives() -> None:
+    import torch_xla
+    import torch_xla.core.xla_model as xm
+    import torch_xla.runtime as xr
+
+    for name in _COLLECTIVES:
+        setattr(xm, name, _between_alike_graphs(getattr(xm, name)))
+    xr.global_ordinal, xr.local_ordinal = map(_telling_the_rank, (xr.global_ordinal, xr.local_ordinal))
+    step_marker = torch_xla._XLAC._xla_step_marker
+
+    def end_graph(*args: Any, **kwargs: Any) -> None:
+        _note_tail()
+        _graphs.holds_collective = False
+        step_marker(*args, **kwargs)
+
+    torch_xla._XLAC._xla_step_marker = end_graph
+
+
+def _note_optimizer_step() -> None:
+    _graphs.has_stepped = True
+
+
+def _before_telling_the_rank() -> None:
+    """A script that asks is about to do something else on each rank, which must stay out of a collective's graph."""
+    if _graphs.holds_collective and _is_for_script(sys._getframe(1)):
+        _graphs.is_tail = False
+        _cut()
+
+
+def _is_for_script(frame: Optional[FrameType]) -> bool:
+    while frame is not None:
+        if _owner(frame.f_code.co_filename, frame.f_globals.get("__name__") or "") in ("user", "library"):
+            return True
+        frame = frame.f_back if frame.f_code.co_name in _TELLING_THE_RANK else None
+    return False
+
+
+def _telling_the_rank(function: Callable[[], int]) -> Callable[[], int]:
+    @functools.wraps(function)
+    def rank() -> int:
+        _before_telling_the_rank()
+        return function()
+
+    return rank
+
+
+def _between_alike_graphs(collective: Callable) -> Callable:
+    @functools.wraps(collective)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if _graphs.is_inside:
+            return collective(*args, **kwargs)
+        with _overriding(_graphs, is_inside=True):
+            heads_differ = _compare_ranks()
+            result = collective(*args, **kwargs)
+        _graphs.holds_collective = bool(_graphs.have_alike_tails) and not heads_differ
+        _graphs.is_tail = _graphs.holds_collective or _graphs.have_alike_tails is None
+        if not _graphs.holds_collective:
+            _cut()
+        return result
+
+    return call
+
+
+def _compare_ranks() -> bool:
+    """Cuts off a head that may differ between the ranks. Returns whether it is known to."""
+    head = None
+    if not _graphs.holds_collective:
+        _note_tail()
+        head = _graph_hash()
+    ranks = _host.exchange((head, _graphs.tails), None)
+    ends_trial = _graphs.have_alike_tails is None and _graphs.has_stepped
+    if ranks is None:  # without shared memory, each comparison would wait for the device
+        if head is not None:
+            _cut()
+        if ends_trial:
+            _graphs.have_alike_tails = _is_alike_on_devices(_graphs.tails)
+        return False
+    heads_differ, tails_differ = (len(set(values)) > 1 for values in zip(*ranks))
+    if tails_differ or ends_trial:
+        _graphs.have_alike_tails = not tails_differ
+    if heads_differ:
+        _cut()
+    return heads_differ
+
+
+def _note_tail() -> None:
+    if _graphs.is_tail:
+        _graphs.is_tail, _graphs.tails = False, hash((_graphs.tails, _graph_hash()))
+
+
+def _is_alike_on_devices(number: int) -> bool:
+    import torch_xla
+    import torch_xla.core.xla_model as xm
+
+    own = torch.tensor([number % 2**31, -(number % 2**31)], dtype=torch.int32, device="cpu")
+    bounds = xm.all_reduce("max", own.to(torch_xla.device()))
+    _cut()
+    return not bounds.cpu().sum()
+
+
+def _graph_hash() -> int:
+    """On a build of torch_xla that can't tell, no two graphs count as alike."""
+    return _pending_graph_hash() if _can_hash() else secrets.randbits(64)
+
+
+@functools.cache
+def _can_hash() -> bool:
+    try:
+        _executor()
+    except (LookupError, ImportError):
+        return False
+    return True
+
+
+def _cut() -> None:
+    """Starts the pending graph. Unlike ``torch_xla.sync()``, this leaves the device's random numbers as they are."""
+    import torch_xla
+
+    device = torch_xla._XLAC._xla_get_default_device()
+    _graphs.holds_collective = False
+    torch_xla._XLAC._xla_sync_live_tensors(device, [], False)
+    torch_xla._XLAC._set_all_reduce_token(device, None)
