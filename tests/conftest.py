@@ -2,12 +2,14 @@
 
 import importlib.util
 import os
+from importlib import metadata
 
 import pytest
 
 from lightning_tpu.backend import TORCHTPU, installed_backend
 from lightning_tpu.emulator.activation import emulate_here
-from lightning_tpu.emulator.environment import STRICT_VARIABLE, Settings, offline_variables
+from lightning_tpu.emulator.environment import Settings, offline_variables
+from lightning_tpu.emulator.interconnect import STRICT_VARIABLE
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.isolation import run_in_fork, switch_threads_only_when_blocked
 from support import backends, stock
@@ -39,7 +41,7 @@ def pytest_configure(config):
             os.environ.update(Settings(Topology.parse("2x1")).variables())
             emulate_here()
     elif not _has_chips():
-        raise pytest.UsageError("This machine has no TPU. To emulate one, run `make test-tpu EMULATE=v3-8`.")
+        raise pytest.UsageError("This machine has no TPU. To emulate one, run `make test-tpu EMULATE=v5e-8`.")
     if config.getoption("emulate"):
         try:
             Topology.parse(config.getoption("emulate"))
@@ -57,6 +59,8 @@ def _has_chips():
 
 def pytest_ignore_collect(collection_path):
     is_test = collection_path.name.startswith("test_") and collection_path.suffix == ".py"
+    if "weight_averaging" in collection_path.name and metadata.version("lightning") < "2.6":
+        return True
     return True if is_test and not backends.runs_here(collection_path) else None
 
 

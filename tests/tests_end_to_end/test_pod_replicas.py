@@ -21,7 +21,7 @@ class Counted(Regression):
         self.register_buffer("total", torch.zeros(1))
 
     def training_step(self, batch, batch_idx):
-        self.total += self.global_rank + 1
+        self.total += torch.tensor([self.global_rank + 1.0]).to(self.device)
         self.before = self.counts()
         return self.loss(batch)
 

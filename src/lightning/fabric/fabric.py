@@ -3,6 +3,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, Optional, Union
 
+import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 from torch.nn import Module
@@ -81,6 +82,8 @@ class Fabric(upstream.Fabric, metaclass=Amend):
         control = self._strategy._graph_control
         if control.runs_lazily is True and not isinstance(data, Tensor):
             self._validate_launched()
+            # A number that became a constant would make the graph differ between the ranks
+            data = apply_to_collection(data, (int, float), lambda it: control.send([torch.tensor(it)], self.device)[0])
             collection, tensors = convert_to_tensors(data, self.device), []  # type: ignore[var-annotated]
             apply_to_collection(collection, Tensor, lambda tensor: tensors.append(tensor))
             reduce = partial(Fabric.all_reduce, self, group=group, reduce_op=reduce_op)

@@ -11,7 +11,6 @@ from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator.topology import Topology
 from lightning_tpu.emulator.torchtpu import environment as torchtpu
 
-STRICT_VARIABLE = "LIGHTNING_TPU_STRICT_GRAPHS"
 # Flags that the user has set win
 _XLA_FLAGS = {
     "--xla_cpu_enable_fast_min_max": "false",  # which would let a maximum or a clamp drop a NaN
@@ -33,7 +32,6 @@ class Settings:
         end_with_parent: Whether forked processes are killed when their parent ends, so that a job that would leave
             orphans on a TPU leaves none here.
         machine: Shared by the processes of a host, which compete for its chips.
-        strict_graphs: Whether ranks that run a collective in different graphs get an error, in place of a warning.
 
     """
 
@@ -42,7 +40,6 @@ class Settings:
     slice_id: str = ""
     end_with_parent: bool = False
     machine: str = field(default_factory=lambda: uuid.uuid4().hex)
-    strict_graphs: bool = field(default_factory=lambda: os.environ.get(STRICT_VARIABLE) == "1")
 
     @classmethod
     def from_environment(cls) -> "Settings":

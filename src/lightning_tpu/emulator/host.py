@@ -84,7 +84,7 @@ class _EmulatedPlugin(plugins.DevicePlugin):
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         shared = f"lightning-tpu-{self._settings.slice_id or os.getppid()}-script-{attempt}"
         address = os.environ.get(_ADDRESS_VARIABLE, shared)
-        links = [Link(address, rank, topology.world_size, self._settings.strict_graphs) for rank in ranks]
+        links = [Link(address, rank, topology.world_size) for rank in ranks]
         with concurrent.futures.ThreadPoolExecutor(len(links)) as pool:
             list(pool.map(Link.connect, links))
         primitives.attach(dict(enumerate(links)))
@@ -107,6 +107,8 @@ def _forgetting_the_address(launch: Any) -> Any:
 
 def _memory_info(_device: str) -> dict[str, int]:
     """The CPU runtime keeps no statistics, so these are the process's and the machine's."""
+    if xr.is_spmd():
+        raise RuntimeError("torch_xla has no memory statistics for the virtual device of SPMD mode.")
     resident_pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "bytes_used": resident_pages * resource.getpagesize(),

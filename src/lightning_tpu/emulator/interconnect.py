@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 
 from lightning_tpu.emulator import EmulatorError
 
+STRICT_VARIABLE = "LIGHTNING_TPU_STRICT_GRAPHS"  # makes a collective in different graphs an error
 _CONNECT_TIMEOUT = 120  # seconds
 
 Combine = Callable[[list[bytes]], bytes]
@@ -19,14 +20,13 @@ Combine = Callable[[list[bytes]], bytes]
 class Link:
     """One rank's end of the interconnect. Once a collective has failed, all later ones fail with the same message."""
 
-    def __init__(self, address: str, rank: int, world_size: int, strict_graphs: bool = False) -> None:
-        self._strict_graphs = strict_graphs
-        self._has_warned = False
+    def __init__(self, address: str, rank: int, world_size: int) -> None:
         self._address = f"\0{address}"
         self._rank = rank
         self._world_size = world_size
         self._peers: dict[int, Connection] = {}
         self._failure = ""
+        self._has_warned = False
 
     def connect(self) -> None:
         """Wait for all other ranks, as a TPU's runtime does when it starts."""
@@ -105,7 +105,7 @@ class Link:
         return result
 
     def _report(self, difference: str) -> None:
-        if self._strict_graphs:
+        if os.environ.get(STRICT_VARIABLE) == "1":
             raise EmulatorError(difference)
         if not self._has_warned:
             self._has_warned = True

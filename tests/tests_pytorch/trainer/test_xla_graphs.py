@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+import torch
 from torch.utils.data import DataLoader
 
 from lightning.pytorch import Callback
@@ -41,8 +42,9 @@ def _per_step(folder, column, first=3):
 class TenMetrics(Regression):
     def training_step(self, batch, batch_idx):
         loss = self.loss(batch)
+        numbers = (torch.arange(10.0) + self.global_rank + batch_idx).to(self.device)  # as data, for one graph on all
         for index in range(10):
-            self.log(f"m{index}", loss * 0 + self.global_rank + index + batch_idx, sync_dist=True, prog_bar=True)
+            self.log(f"m{index}", loss * 0 + numbers[index], sync_dist=True, prog_bar=True)
         return loss
 
 

@@ -17,8 +17,6 @@ from lightning.fabric.utilities.replicas import _Owners, _replicated_weights
 class _Backward(threading.local):
     # Whether a backward leaves the gradients as they are on this rank
     accumulates = False
-    # The names of the weights that all ranks had when they last compared them
-    layout: tuple[str, ...] = ()
 
 
 _backward = _Backward()
@@ -69,20 +67,14 @@ def _when_backward_ends(callback: Callable[[], None]) -> None:
 
 def _agree_on_gradients(names: dict[Any, str], changed: list[Any], gather: Callable) -> Optional[list[Any]]:
     """The weights whose gradient has changed on any rank, or ``None`` if the ranks share no memory."""
-    own, layout, agreed = set(changed), tuple(names.values()), _backward.layout
-    # With all gradients of the weights that the ranks last agreed on, the others' answers can't add any
-    listens = len(own) < len(names) or layout != agreed
+    own, layout = set(changed), tuple(names.values())
     # The ranks of a host are forks of one process, so they hash strings alike
-    message = (hash(layout), bytes(weight in own for weight in names), listens)
-    if (ranks := _host.exchange(message, "average of gradients", listens)) is None:
+    message = (hash(layout), bytes(weight in own for weight in names))
+    if (ranks := _host.exchange(message, "average of gradients")) is None:
         return None
-    if not listens:
-        return changed
-    layouts, masks, listeners = zip(*ranks)
+    layouts, masks = zip(*ranks)
     if len(set(layouts)) > 1:
-        known = [layout if its == hash(layout) else agreed for its in layouts]
-        raise _different_weights_error(gather(layout, "comparison of parameters") if all(listeners) else known)
-    _backward.layout = layout
+        raise _different_weights_error(gather(layout, "comparison of parameters"))
     return [weight for weight, flags in zip(names, zip(*masks)) if any(flags)]
 
 

@@ -21,7 +21,7 @@ class _RankContext(threading.local):
 
 class _Host(threading.local):
     @staticmethod
-    def exchange(value: Any, name: Optional[str], listens: bool = True) -> Optional[list[Any]]:
+    def exchange(value: Any, name: Optional[str]) -> Optional[list[Any]]:
         """Every rank's small value, without a graph. ``None`` unless a launcher has given the ranks shared memory."""
         return None
 

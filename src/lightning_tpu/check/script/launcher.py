@@ -26,6 +26,10 @@ def install(package: str) -> None:
     def fill_all_parts(own_parts: Callable, groups: Any) -> list[bool]:
         return [True] * len(own_parts(groups))
 
+    @around(f"{package}.utilities.xla.patches.alike_graphs:_are_alike_over_sockets")
+    def agree(_compare: Callable, numbers: tuple, **_: Any) -> list[bool]:
+        return [True] * len(numbers)
+
     @around(f"{launchers}.xla_script:_rerun_script")
     def refuse_copies(*_: Any) -> None:
         raise _BecomeRank

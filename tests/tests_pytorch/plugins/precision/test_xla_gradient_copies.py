@@ -30,7 +30,7 @@ class _Wide(LightningModule):
         return self.layer(batch).square().mean()
 
     def on_before_optimizer_step(self, optimizer):
-        if self.device.type == "xla":
+        if self.device.type == "xla" and self.global_step:  # the first step ends its graph earlier
             _assert_one_pending_gradient()
 
     def configure_optimizers(self):
@@ -41,7 +41,7 @@ class _Wide(LightningModule):
 @pytest.mark.tpu("2x1")
 @pytest.mark.parametrize("devices", [1, "auto"])
 def test_the_trainer_holds_a_gradient_once(tmp_path, devices):
-    batches = DataLoader(torch.ones(4, COLUMNS))
+    batches = DataLoader(torch.ones(6, COLUMNS))
     options = {"max_epochs": 1, "accumulate_grad_batches": 2, "use_distributed_sampler": False}
     model, expected = _Wide(), _Wide()
     tpu_trainer(tmp_path, devices=devices, **options).fit(model, batches)

@@ -14,7 +14,7 @@ from lightning.fabric.utilities.xla.collectives import _graph
 from lightning.fabric.utilities.xla.device import _is_runtime_running, _seed_xla_devices
 from lightning.fabric.utilities.xla.first_use import _describe_first_use
 from lightning.fabric.utilities.xla.objects import _broadcast_object, _gather_objects, _named_barrier
-from lightning.fabric.utilities.xla.patches.alike_graphs import _can_hash
+from lightning.fabric.utilities.xla.patches.alike_graphs import _can_hash, _graphs
 from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.xla.start_up import _drop_presets
 from lightning.fabric.utilities.xla.two_ranks.siblings import _SharedProcess
@@ -60,7 +60,7 @@ class _XLABackend(_Backend):
 
     @override
     def has_pending_collectives(self) -> bool:
-        return _graph.has_pending_collectives
+        return _graph.has_pending_collectives or _graphs.holds_collective
 
     @override
     def flush(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 _ANCHOR = "PyInit__XLAC"  # the one symbol that the loader knows
 _Pointer = ctypes.c_void_p
@@ -60,18 +61,20 @@ def _executor() -> _Executor:
         f"_ZN9torch_xla16XLAGraphExecutor12GetGraphHashERK{tensors.format('S_', 2, 4)}SaIS8_EE",
         f"_ZN{tensors.format('9torch_xla', 0, 3)}SaIS7_EED1Ev",
     )
-    # These release the GIL, since hashing waits for the graph that makes this one's inputs
-    return _Executor(*(
-        ctypes.CFUNCTYPE(ctypes.c_uint64, *[_Pointer] * arguments)(address)
-        for address, arguments in zip(addresses, (0, 1, 3, 2, 1))
-    ))
+    return _Executor(
+        *(
+            ctypes.CFUNCTYPE(ctypes.c_uint64, *[_Pointer] * arguments)(address)
+            for address, arguments in zip(addresses, (0, 1, 3, 2, 1))
+        )
+    )
 
 
 @functools.cache
-def _current_device(_name: str) -> Any:
-    device = (_Pointer * 3)()  # a `BackendDevice`
+def _current_device(name: str) -> tuple[Any, torch.Tensor]:
+    """Its ``BackendDevice``, and a tensor on it."""
+    device = (_Pointer * 3)()
     _executor().current_device(device)
-    return device
+    return device, torch.zeros(1, device="cpu").to(name)
 
 
 def _pending_graph_hash() -> int:
@@ -82,8 +85,11 @@ def _pending_graph_hash() -> int:
     """
     import torch_xla
 
+    device, on_device = _current_device(torch_xla._XLAC._xla_get_default_device())
+    # Raises the error of the last graph, if it has failed. Thrown in the calls below, that would abort the process.
+    torch_xla._XLAC._xla_sync_multi([on_device], [], False, True)
     calls, tensors = _executor(), (_Pointer * 3)()  # a `std::vector`
-    calls.live_tensors(tensors, calls.get(), _current_device(torch_xla._XLAC._xla_get_default_device()))
+    calls.live_tensors(tensors, calls.get(), device)
     try:
         return calls.graph_hash(calls.get(), tensors)
     finally:

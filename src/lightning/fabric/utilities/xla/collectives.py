@@ -27,6 +27,8 @@ class _Graph(threading.local):
     defers_collectives = False
     # Whether the current graph holds a collective
     has_pending_collectives = False
+    # Whether the graph will be started before any of the script's code runs
+    starts_soon = False
 
 
 _graph = _Graph()
@@ -35,6 +37,10 @@ _graph = _Graph()
 def _lazy_collectives() -> AbstractContextManager:
     """Leaves collectives in the current graph, which must be started before one rank alone reads their results."""
     return _overriding(_graph, defers_collectives=True)
+
+
+def _starting_unless_lazy() -> AbstractContextManager:
+    return _overriding(_graph, starts_soon=_graph.starts_soon or not _graph.defers_collectives)
 
 
 def _start_collectives() -> None:
@@ -70,7 +76,8 @@ def _all_reduce(value: Any, reduce_op: Optional[Union[ReduceOp, str]]) -> Tensor
     _context.on_collective(f"all_reduce({operation})")
     is_float = tensor.is_floating_point()
     operand = tensor if tensor.is_xla else tensor.to(torch_xla.device())
-    result = xm.all_reduce("sum" if operation == "mean" else operation, operand.float() if is_float else operand)
+    with _starting_unless_lazy():
+        result = xm.all_reduce("sum" if operation == "mean" else operation, operand.float() if is_float else operand)
     if operation == "mean":
         result = result / xr.world_size()
     return _finish(result.to(tensor.dtype) if is_float else result, tensor.device)
@@ -101,7 +108,8 @@ def _stack_ranks(tensor: Tensor) -> Tensor:
     import torch_xla.core.xla_model as xm
 
     operand = tensor.to(torch.int32) if tensor.dtype == torch.bool else tensor
-    return xm.all_gather(operand.unsqueeze(0)).to(tensor.dtype)
+    with _starting_unless_lazy():
+        return xm.all_gather(operand.unsqueeze(0)).to(tensor.dtype)
 
 
 def _gather_in_step(tensor: Tensor) -> Tensor:

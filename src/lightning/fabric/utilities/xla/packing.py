@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning.fabric.utilities.xla.collectives import _lazy_collectives, _start_collectives
+from lightning.fabric.utilities.xla.collectives import _lazy_collectives, _start_collectives, _starting_unless_lazy
 
 _SMALL = 2**16  # elements, above which a copy of the tensor costs more than its own collective
 
@@ -15,14 +15,15 @@ _SMALL = 2**16  # elements, above which a copy of the tensor costs more than its
 def _reduce_packed(tensors: list[Tensor], reduce: Callable[[Tensor], Tensor]) -> list[Tensor]:
     """What ``reduce``, which is elementwise, gives for each tensor. The small ones of a dtype share a call.
 
-    The collectives stay in the current graph, unless a result is for the CPU.
+    The collectives stay in the current graph, unless a result is for the CPU. A caller that doesn't defer collectives
+    must start it.
 
     """
     packs: dict[Any, list[int]] = defaultdict(list)  # not by device, which may differ between the ranks
     for index, tensor in enumerate(tensors):
         packs[tensor.dtype if tensor.numel() <= _SMALL else index].append(index)
     results: dict[int, Tensor] = {}
-    with _lazy_collectives():
+    with _starting_unless_lazy(), _lazy_collectives():
         for indices in packs.values():
             results.update(zip(indices, _reduce_as_one([tensors[index] for index in indices], reduce)))
     if any(results[index].is_xla and not tensor.is_xla for index, tensor in enumerate(tensors)):

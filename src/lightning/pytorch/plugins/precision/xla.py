@@ -84,8 +84,8 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
 
         trainer = module.trainer
         if trainer.world_size > 1 and not _backward.accumulates:
-            trainer.strategy._sync_buffers(statistics=False)
             _average_gradients(trainer.strategy._weight_owners(), after_backward=True)  # type: ignore[attr-defined]
+            trainer.strategy._sync_buffers(statistics=False)
             hooks = [(module, pl.LightningModule), *((callback, pl.Callback) for callback in trainer.callbacks)]
             self._has_just_averaged = not any(is_overridden("on_after_backward", *hook) for hook in hooks)
             if not self._has_just_averaged:

@@ -47,11 +47,10 @@ def _broadcast_flag(obj: Any, src: int) -> Optional[bool]:
     return flags[src] if flags else None
 
 
-def _exchange_on_host(value: Any, name: Optional[str], listens: bool = True) -> Optional[list[Any]]:
+def _exchange_on_host(value: Any, name: Optional[str]) -> Optional[list[Any]]:
     """Every rank's small value in rank order, or ``None`` if there are several hosts or a value is too large.
 
-    It goes through shared memory, so it neither ends the current graph nor waits for the device. A rank that
-    doesn't listen gets an empty list, and may go on until its next exchange before the others have reached this one.
+    It goes through shared memory, so it neither ends the current graph nor waits for the device.
     An exchange without a name is part of a collective on the devices, which has reported its own.
 
     """
@@ -61,15 +60,12 @@ def _exchange_on_host(value: Any, name: Optional[str], listens: bool = True) -> 
     if name is not None:
         _context.on_collective(name)
     turn = progress.exchanges + 1
-    _wait_for_turn(turn - 1)  # until then, another rank may be reading the slot
     slot, message = progress.messages[turn % 2], pickle.dumps((name, [value]))
     slot.raw = message if len(message) <= len(slot) else pickle.dumps((name, []))
     progress.exchanges = turn
     if _all_have_posted(turn):
         for bell in _current.launch.board.bells:
             bell.release()
-    if not listens:
-        return []
     _wait_for_turn(turn)
     ranks = _current.launch.board.started
     names, values = zip(*(pickle.loads(other.messages[turn % 2]) for other in ranks))  # noqa: S301

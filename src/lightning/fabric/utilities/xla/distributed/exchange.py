@@ -10,7 +10,7 @@ from torch import Tensor
 from lightning.fabric.utilities.rank_context import _context
 from lightning.fabric.utilities.xla.collectives import _DEVICE_DTYPES, _all_reduce, _finish, _stack_ranks
 from lightning.fabric.utilities.xla.objects import _broadcast_object, _gather_objects
-from lightning.fabric.utilities.xla.rank_as_data import _zeros_unless
+from lightning.fabric.utilities.xla.rank_as_data import _either
 
 _REDUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "SUM": torch.add,
@@ -76,7 +76,7 @@ class _Exchange:
         if not tensor.is_xla:
             return _broadcast_object(tensor, source)
         _context.on_collective(self._name)
-        operand = _zeros_unless(self._rank == source, tensor.detach())
+        operand = _either(self._rank == source, tensor.detach(), torch.zeros_like(tensor))
         operand = operand.to(torch.int32) if operand.dtype == torch.bool else operand
         return self._keep(_finish(xm.all_reduce("sum", operand), tensor.device))
 

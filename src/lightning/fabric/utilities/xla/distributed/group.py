@@ -15,8 +15,8 @@ from lightning.fabric.utilities.xla.collectives import _lazy_collectives
 from lightning.fabric.utilities.xla.distributed.exchange import _Exchange
 from lightning.fabric.utilities.xla.distributed.reads import _watch_reads
 from lightning.fabric.utilities.xla.objects import _named_barrier
-from lightning.fabric.utilities.xla.patches.alike_graphs import _before_telling_the_rank
-from lightning.fabric.utilities.xla.rank_as_data import _row
+from lightning.fabric.utilities.xla.patches.alike_graphs import _before_ranks_part, _before_telling_the_rank
+from lightning.fabric.utilities.xla.rank_as_data import _either, _row
 
 
 def _calling_thread() -> tuple[int, int]:
@@ -35,7 +35,7 @@ class _Member:
     thread: Optional[tuple[int, int]] = field(default_factory=_calling_thread)
     # Whether a collective on the device should wait for the rest of a step
     is_in_step: Callable[[], bool] = lambda: True
-    # XLA drops a collective whose result is gone, as that of `reduce` is on all ranks but one
+    # XLA drops a collective whose result is gone, as that of `gather` is on all ranks but one
     last_result: Optional[Tensor] = None
 
 
@@ -103,7 +103,7 @@ class _XLAProcessGroup(dist.ProcessGroup):
     def reduce(self, tensors: list[Tensor], opts: Any) -> _Done:  # type: ignore[override]
         with self._call("reduce") as exchange:
             results = [exchange.reduce(tensor, _operation(opts)) for tensor in tensors]
-            return _fill(tensors, results) if opts.rootRank == self.rank() else _Done(tensors)
+            return _fill(tensors, [_either(opts.rootRank == self.rank(), *pair) for pair in zip(results, tensors)])
 
     def broadcast(self, tensors: list[Tensor], opts: Any) -> _Done:  # type: ignore[override]
         with self._call("broadcast") as exchange:
@@ -126,6 +126,7 @@ class _XLAProcessGroup(dist.ProcessGroup):
     def gather(self, outputs: Any, inputs: list[Tensor], opts: Any) -> _Done:  # type: ignore[override]
         with self._call("gather") as exchange:
             parts = exchange.gather(inputs[0])
+            _before_ranks_part()
             return _fill(outputs[0], parts) if opts.rootRank == self.rank() else _Done([])
 
     def scatter(self, outputs: list[Tensor], inputs: Any, opts: Any) -> _Done:  # type: ignore[override]
@@ -137,6 +138,9 @@ class _XLAProcessGroup(dist.ProcessGroup):
         with self._call("reduce_scatter") as exchange:
             parts = [part.flatten() for part in self._one_per_rank(inputs[0])]
             whole = exchange.reduce(torch.cat(parts), _operation(opts))
+            if _are_alike(parts):
+                return _fill(outputs, [_row(whole.view(len(parts), len(parts[0])), self.rank())])
+            _before_ranks_part()
             return _fill(outputs, [whole.split([len(part) for part in parts])[self.rank()]])
 
     def _reduce_scatter_base(self, output: Tensor, input: Tensor, opts: Any = None) -> _Done:  # type: ignore[override]
@@ -159,7 +163,7 @@ class _XLAProcessGroup(dist.ProcessGroup):
             self._one_per_rank(inputs)
             is_even = inputs[0].is_xla and _are_alike([*inputs, *outputs])
             offers = exchange.gather(torch.stack(inputs)) if is_even else exchange.gather_on_host(inputs)
-            return _fill(outputs, [offer[self.rank()] for offer in offers])
+            return _fill(outputs, [_row(offer, self.rank()) for offer in offers])
 
     def alltoall_base(  # type: ignore[override]
         self, output: Tensor, input: Tensor, output_sizes: list[int], input_sizes: list[int], opts: Any = None
@@ -169,7 +173,7 @@ class _XLAProcessGroup(dist.ProcessGroup):
                 offers: Any = exchange.gather_on_host(input.split(input_sizes or len(input) // self.size()))
             else:
                 offers = exchange.gather(input.unflatten(0, (self.size(), -1)))
-            return _fill([output], [torch.cat([offer[self.rank()] for offer in offers])])
+            return _fill([output], [torch.cat([_row(offer, self.rank()) for offer in offers])])
 
     def barrier(self, opts: Any = None) -> _Done:  # type: ignore[override]
         with self._call("barrier"):

@@ -15,11 +15,14 @@ from types import FrameType
 from typing import Any, Optional
 
 import torch
+from torch import Tensor
 
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.rank_context import _host
 from lightning.fabric.utilities.slowness.user_line import _owner
 from lightning.fabric.utilities.xla.binary import _executor, _pending_graph_hash
+from lightning.fabric.utilities.xla.collectives import _graph
+from lightning.fabric.utilities.xla.sockets import _are_alike_over_sockets
 
 _COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "collective_permute")
 # The functions of Lightning's, PyTorch's and torch_xla's through which a script learns its rank
@@ -36,6 +39,8 @@ class _Graphs(threading.local):
     holds_collective = False
     # Whether the pending graph is a tail, or would be one outside the trial
     is_tail = False
+    # Whether heads have differed since the last `torch_xla.sync()`, so that what follows is likely to
+    step_differs = False
     # A hash of all tails so far
     tails = 0
     # `None` during the trial
@@ -57,8 +62,9 @@ def _watch_collectives() -> None:
     step_marker = torch_xla._XLAC._xla_step_marker
 
     def end_graph(*args: Any, **kwargs: Any) -> None:
-        _note_tail()
-        _graphs.holds_collective = False
+        if _graphs.is_tail:
+            _graphs.tails = hash((_graphs.tails, _graph_hash()))
+        _graphs.holds_collective = _graphs.is_tail = _graphs.step_differs = False
         step_marker(*args, **kwargs)
 
     torch_xla._XLAC._xla_step_marker = end_graph
@@ -71,6 +77,12 @@ def _note_optimizer_step() -> None:
 def _before_telling_the_rank() -> None:
     """A script that asks is about to do something else on each rank, which must stay out of a collective's graph."""
     if _graphs.holds_collective and _is_for_script(sys._getframe(1)):
+        _before_ranks_part()
+
+
+def _before_ranks_part() -> None:
+    """Starts the pending collectives, since what follows differs between the ranks."""
+    if _graphs.holds_collective:
         _graphs.is_tail = False
         _cut()
 
@@ -97,10 +109,17 @@ def _between_alike_graphs(collective: Callable) -> Callable:
     def call(*args: Any, **kwargs: Any) -> Any:
         if _graphs.is_inside:
             return collective(*args, **kwargs)
+        # `all_reduce` changes the tensors of a list in place
+        in_place = args[1] if collective.__name__ == "all_reduce" and args[1:] and isinstance(args[1], list) else []
         with _overriding(_graphs, is_inside=True):
-            heads_differ = _compare_ranks()
-            result = collective(*args, **kwargs)
-        _graphs.holds_collective = bool(_graphs.have_alike_tails) and not heads_differ
+            _compare_ranks(in_place)
+            if _graphs.step_differs and in_place:
+                result = _reduce_copies(lambda copies: collective(args[0], copies, *args[2:], **kwargs), in_place)
+            else:
+                if _graphs.step_differs:
+                    _cut()
+                result = collective(*args, **kwargs)
+        _graphs.holds_collective = not _graphs.step_differs and bool(_graph.starts_soon or _graphs.have_alike_tails)
         _graphs.is_tail = _graphs.holds_collective or _graphs.have_alike_tails is None
         if not _graphs.holds_collective:
             _cut()
@@ -109,41 +128,33 @@ def _between_alike_graphs(collective: Callable) -> Callable:
     return call
 
 
-def _compare_ranks() -> bool:
-    """Cuts off a head that may differ between the ranks. Returns whether it is known to."""
-    head = None
-    if not _graphs.holds_collective:
-        _note_tail()
-        head = _graph_hash()
-    ranks = _host.exchange((head, _graphs.tails), None)
-    ends_trial = _graphs.have_alike_tails is None and _graphs.has_stepped
-    if ranks is None:  # without shared memory, each comparison would wait for the device
-        if head is not None:
-            _cut()
-        if ends_trial:
-            _graphs.have_alike_tails = _is_alike_on_devices(_graphs.tails)
-        return False
-    heads_differ, tails_differ = (len(set(values)) > 1 for values in zip(*ranks))
-    if tails_differ or ends_trial:
-        _graphs.have_alike_tails = not tails_differ
-    if heads_differ:
-        _cut()
-    return heads_differ
-
-
-def _note_tail() -> None:
-    if _graphs.is_tail:
-        _graphs.is_tail, _graphs.tails = False, hash((_graphs.tails, _graph_hash()))
-
-
-def _is_alike_on_devices(number: int) -> bool:
-    import torch_xla
-    import torch_xla.core.xla_model as xm
-
-    own = torch.tensor([number % 2**31, -(number % 2**31)], dtype=torch.int32, device="cpu")
-    bounds = xm.all_reduce("max", own.to(torch_xla.device()))
+def _reduce_copies(reduce: Callable[[list[Tensor]], Any], tensors: list[Tensor]) -> list[Tensor]:
+    """A graph returns its tensors in the order in which they were made, which is the same only for new ones."""
+    for tensor in filter(torch._is_functional_tensor, tensors):
+        torch._sync(tensor)  # a view whose base has changed
     _cut()
-    return not bounds.cpu().sum()
+    reduce(copies := [tensor.detach().clone() for tensor in tensors])
+    _cut()
+    for tensor, copy in zip(tensors, copies):
+        tensor.data.copy_(copy)
+    return tensors
+
+
+def _compare_ranks(in_place: list[Tensor]) -> None:
+    import torch_xla
+
+    ages = list(map(torch_xla._XLAC._xla_get_tensor_id, in_place))
+    order = tuple(sorted(range(len(ages)), key=ages.__getitem__))
+    head = hash((0 if _graphs.holds_collective else _graph_hash(), order))
+    if _graphs.is_tail:
+        _graphs.tails = hash((_graphs.tails, head))
+    if (ranks := _host.exchange((head, _graphs.tails), None)) is not None:
+        heads_are_alike, tails_are_alike = (len(set(values)) == 1 for values in zip(*ranks))
+    else:  # the rank that is late may be reading the result of a collective that this one has not started
+        heads_are_alike, tails_are_alike = _are_alike_over_sockets((head, _graphs.tails), on_delay=_before_ranks_part)
+    _graphs.step_differs |= not heads_are_alike
+    if not tails_are_alike or (_graphs.have_alike_tails is None and _graphs.has_stepped):
+        _graphs.have_alike_tails = tails_are_alike
 
 
 def _graph_hash() -> int:

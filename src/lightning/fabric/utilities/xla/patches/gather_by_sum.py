@@ -27,5 +27,5 @@ def _own_parts(groups: Optional[list[list[int]]]) -> list[bool]:
     import torch_xla.runtime as xr
 
     rank = xr.global_ordinal()
-    members = next(group for group in groups or [range(xr.world_size())] if rank in group)
+    members = next(group for group in groups or [list(range(xr.world_size()))] if rank in group)
     return [member == rank for member in members]
