@@ -1,6 +1,6 @@
 """Fine-tunes a pretrained sentence encoder to classify texts, on every core of a TPU.
 
-This is an ordinary LightningCLI script. It needs `transformers` and `jsonargparse[signatures]`.
+This is an ordinary LightningCLI script. It needs `transformers`, `charset-normalizer` and `jsonargparse[signatures]`.
 
     python examples/finetune.py fit                                            # prints a checkpoint's PATH
     python examples/finetune.py fit --ckpt_path PATH --trainer.max_epochs 5    # resumes
@@ -12,9 +12,13 @@ after a subcommand lists the rest.
 """
 
 import csv
+import io
 import itertools
+import unicodedata
+from collections import Counter
 from pathlib import Path
 
+import charset_normalizer
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, StackDataset, random_split
@@ -24,6 +28,7 @@ import lightning as L
 from lightning.pytorch.callbacks import BasePredictionWriter
 from lightning.pytorch.cli import ArgsType, LightningCLI
 
+SEPARATORS = "\t,;|"  # a file of one column counts as having the first, so its texts may hold commas
 GREETINGS = ["", "Hello. ", "Good morning. ", "Please help. ", "A quick question: "]
 PRODUCTS = ["lamp", "kettle", "jacket", "bicycle"]
 MESSAGES = {
@@ -46,30 +51,55 @@ def read_rows(file: str | None, columns: list[str]) -> list[dict[str, str]]:
             for label, messages in MESSAGES.items()
             for greeting, message, product in itertools.product(GREETINGS, messages, PRODUCTS)
         ]
-    rows = []
     try:
-        with open(file, newline="", encoding="utf-8-sig") as lines:
-            reader = csv.reader(lines, strict=True)
-            header = [name.strip() for name in next(reader, [])]
-            for column in columns:
-                if header.count(column) != 1:
-                    raise InputError(f"The first line of {file} must name one column {column!r}. It names {header}.")
-            for values in filter(None, reader):
-                where = f"Line {reader.line_num} of {file}"
-                if len(values) != len(header):
-                    raise InputError(f"{where} has {len(values)} values, not {len(header)}. Quote a text with commas.")
-                rows.append({column: values[header.index(column)].strip() for column in columns})
-                if empty := [column for column in columns if not rows[-1][column]]:
-                    raise InputError(f"{where} has no {empty[0]}. Fill it in, or remove the line.")
+        decoded = charset_normalizer.from_path(file, cp_isolation=["utf_8", "utf_16"], threshold=1.1).best()
     except OSError as error:
         raise InputError(f"Can't read {file}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file} is not UTF-8 text. Save it as CSV in that encoding.") from None
+    if decoded is None:
+        raise InputError(f"{file} is not UTF-8 text. Save it as CSV in that encoding.")
+    lines = io.StringIO(str(decoded), newline=None).readlines()
+    start, separator, header = find_header(file, lines, columns)
+    rows, reader = [], csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for values in reader:
+            if not "".join(values).strip() or list(map(plain, values)) == header:
+                continue
+            where = f"Line {start + reader.line_num} of {file}"
+            if "".join(values[len(header) :]).strip():
+                raise InputError(f"{where} has {len(values)} values, not {len(header)}. Put its text in quotes.")
+            cells = dict(zip(header, values, strict=False))
+            rows.append({column: cells.get(column, "").strip() for column in columns})
+            if empty := [column for column in columns if not rows[-1][column]]:
+                raise InputError(f"{where} has no {empty[0]}. Fill it in, or remove the line.")
     except csv.Error as error:
-        raise InputError(f"Line {reader.line_num} of {file} is not valid CSV: {error}. Check its quotes.") from None
+        line = start + reader.line_num
+        raise InputError(f"Line {line} of {file} is not valid CSV: {error}. Check its quotes.") from None
     if not rows:
-        raise InputError(f"{file} has no rows below its first line.")
+        raise InputError(f"{file} has no rows below its header.")
     return rows
+
+
+def find_header(file: str, lines: list[str], columns: list[str]) -> tuple[int, str, list[str]]:
+    """The index of the first line that names the columns, its separator, and its names. A title may stand above it."""
+    for index, line in enumerate(lines[:100]):
+        for separator in SEPARATORS:
+            names = list(map(plain, next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])))
+            if twice := [column for column in columns if names.count(column) > 1]:
+                raise InputError(f"Line {index + 1} of {file} names the column {twice[0]!r} twice. Remove one.")
+            if set(columns) <= set(names):
+                return index, separator, names
+    raise InputError(f"{file} has no header that names {' and '.join(map(repr, columns))}. Add one as its first line.")
+
+
+def plain(name: str) -> str:
+    """What is left of a column's name or a label without its letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def labels_of(rows: list[dict[str, str]]) -> list[str]:
+    """Each in its most common spelling."""
+    spellings = Counter(row["label"] for row in rows).most_common()
+    return sorted({plain(label): label for label, _ in reversed(spellings)}.values())
 
 
 class Texts(L.LightningDataModule):
@@ -93,11 +123,12 @@ class Texts(L.LightningDataModule):
         tokens = tokenizer(self.texts, padding="max_length", truncation=True, max_length=self.length)
         columns = {name: torch.tensor(tokens[name]) for name in ("input_ids", "attention_mask")}
         if labels:
-            if unknown := sorted({row["label"] for row in rows} - set(labels)):
+            classes = {plain(label): index for index, label in enumerate(labels)}
+            if unknown := [label for label in labels_of(rows) if plain(label) not in classes]:
                 raise InputError(f"The model knows the labels {labels}, and not {unknown}. Train a new one for those.")
             if len(rows) < 5:
                 raise InputError(f"Holding out a fifth takes at least 5 rows, and {self.file} has {len(rows)}.")
-            columns["label"] = torch.tensor([labels.index(row["label"]) for row in rows])
+            columns["label"] = torch.tensor([classes[plain(row["label"])] for row in rows])
         self.rows = StackDataset(**columns)
         sizes = [len(rows) - len(rows) // 5, len(rows) // 5]
         self.training, self.held_out = random_split(self.rows, sizes, torch.Generator().manual_seed(0))
@@ -184,7 +215,7 @@ class Commands(LightningCLI):
         if options.ckpt_path is not None and not Path(options.ckpt_path).is_file():
             raise InputError(f"There is no checkpoint at {options.ckpt_path}. Pass the path that `fit` printed.")
         if options.model.labels is None:  # a checkpoint has filled in its own by now
-            options.model.labels = sorted({row["label"] for row in read_rows(options.data.file, ["text", "label"])})
+            options.model.labels = labels_of(read_rows(options.data.file, ["text", "label"]))
         if len(options.model.labels) < 2:
             raise InputError(f"Classifying takes at least two labels. Got {options.model.labels}.")
 

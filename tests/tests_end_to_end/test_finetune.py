@@ -62,19 +62,43 @@ def test_it_trains_resumes_and_predicts(example):
     )
 
 
+SAVED_AS = {
+    "semicolons": b"text;label\nwell, yes;a\nno;b\n",
+    "tabs, in UTF-16": "text\tlabel\r\nwell, yes\ta\r\nno\tb\r\n".encode("utf-16"),
+    "upper case": b'Label, TEXT\na, "well, yes"\nb, no\n',
+    "title and empty rows": b'Texts, by label;;\n;;\ntext;label;\n"well, yes";a;\n;;\n\nno;b\n',
+    "two files joined": b'text,label\n"well, yes",a\ntext,label\nno,b',
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_file_as_people_save_it_gives_the_same_rows(example, form):
+    Path("rows.csv").write_bytes(SAVED_AS[form])
+    rows = example.read_rows("rows.csv", ["text", "label"])
+    assert rows == [{"text": "well, yes", "label": "a"}, {"text": "no", "label": "b"}]
+
+
+@pytest.mark.usefixtures("_downloaded")
+def test_labels_that_differ_in_case_are_one_class(example):
+    Path("rows.csv").write_text("text,label\na,Spam\nb,spam\nc,spam\nd,ham\ne,HAM\n")
+    labels = example.labels_of(example.read_rows("rows.csv", ["text", "label"]))
+    (texts := example.Texts("rows.csv")).encode(ENCODER, labels)
+    assert (labels, [row["label"] for row in texts.rows]) == (["ham", "spam"], [1, 1, 1, 0, 0])
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (None, "Can't read rows.csv: No such file"),
-        (b"", "must name one column 'text'"),
-        (b"text;label\nyes;a\n", r"must name one column 'text'. It names \['text;label'\]"),
-        (b"text,label,label\nyes,a,b\n", "must name one column 'label'"),
+        (b"", "no header that names 'text' and 'label'"),
+        (b"yes;a\nno;b\n", "no header that names 'text' and 'label'"),
+        (b"text,label,Label\nyes,a,b\n", "names the column 'label' twice"),
         (b"text,label\n", "has no rows"),
         (b"text,label\nyes,a\nwell, no,b\n", "Line 3 of rows.csv has 3 values, not 2"),
         (b"text,label\nyes,a\n\nno, \n", "Line 4 of rows.csv has no label"),
         (b'text,label\n"yes,a\nno,b\n', "is not valid CSV"),
         (b"text,label\ncaf\xe9,a\n", "is not UTF-8"),
-        (b"text,label\nyes,a\nno,a\n", "at least two labels"),
+        (b"text,label\nyes,a\nno,A\n", "at least two labels"),
     ],
 )
 def test_a_bad_file_is_named(example, content, message):
