@@ -3,16 +3,15 @@ BACKEND ?= xla
 ifeq ($(BACKEND),xla)
 VENV ?= .venv
 PROJECT := .
-DEMO_TPU := v3-8
 SCRIPT_TPUS := 2x2 v5e-8 2x1x2
 else ifeq ($(BACKEND),torchtpu)
 VENV ?= .venv-torchtpu
 PROJECT := ./torchtpu
-DEMO_TPU := v4-8
 SCRIPT_TPUS := 2x1
 else
 $(error BACKEND is xla or torchtpu, not "$(BACKEND)")
 endif
+DEMO_TPU := v5e-8
 BRANCH ?= tpu-fixes
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
@@ -26,6 +25,7 @@ TPU_EXTRA := $(if $(ON_XLA),$(if $(CHIPS),$(comma)tpu))
 OFFLINE := PJRT_DEVICE=CPU TPU_SKIP_MDS_QUERY=1 TPU_ACCELERATOR_TYPE=v3-8
 TIME_LIMIT ?= 3600
 PYTEST = timeout $(TIME_LIMIT) $(BIN)/python -m pytest $(ARGS)
+PINS := $(foreach pin,$(PIN),'$(pin)')
 hash := \#
 SELECTION := $(addprefix --fix ,$(FIX)) $(addprefix --issue ,$(subst $(hash),,$(ISSUE)))
 
@@ -72,7 +72,7 @@ $(VENV)-libraries/installed: pyproject.toml tests/tests_libraries/requirements.t
 test-compile: $(VENV)/dev.installed $(VENV)/libtpu/installed
 	PYTHONPATH=$(abspath $(VENV))/libtpu $(OFFLINE) $(PYTEST) -n 2 --dist loadfile tests/tests_compile
 
-$(VENV)/libtpu/installed: pyproject.toml | $(BIN)/python
+$(VENV)/libtpu/installed: pyproject.toml | $(BIN)/pip
 	rm -rf $(@D)
 	$(BIN)/python -m pip install --quiet --target $(@D) "$$(grep -o 'libtpu>[^;]*' pyproject.toml)"
 	touch $@
@@ -102,15 +102,16 @@ require-clone:
 require-tpu:
 	$(if $(CHIPS)$(EMULATE),,$(error This machine has no TPU. To emulate one, run `make test-tpu EMULATE=$(DEMO_TPU)`))
 
-$(BIN)/python:
-	$(PYTHON) -m venv $(VENV)
+# pip comes last, so a folder without it is made again, by whichever Python is named then
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV) || { rm -f $(BIN)/python*; exit 1; }
 
 # `dev` holds `demo` and `upstream`. PIN can add requirements, such as PIN='torch==2.8.* torch-xla==2.8.*'.
-$(VENV)/%.installed: $(PROJECT)/pyproject.toml | $(BIN)/python
+$(VENV)/%.installed: $(PROJECT)/pyproject.toml | $(BIN)/pip
 ifeq ($(ON_XLA)$(CHIPS),)
-	$(BIN)/python -m pip install --quiet --requirement torchtpu/without-libtpu.txt $(foreach pin,$(PIN),'$(pin)')
+	$(BIN)/python -m pip install --quiet --requirement torchtpu/without-libtpu.txt $(PINS)
 	$(BIN)/python -m pip install --quiet --no-deps --editable $(PROJECT) "$$(grep -o 'torch-tpu>[^"]*' $<)"
 else
-	$(BIN)/python -m pip install --quiet --editable '$(PROJECT)[$*$(TPU_EXTRA)]' $(foreach pin,$(PIN),'$(pin)')
+	$(BIN)/python -m pip install --quiet --editable '$(PROJECT)[$*$(TPU_EXTRA)]' $(PINS)
 endif
 	touch $@ $(if $(filter dev,$*),$(VENV)/demo.installed $(VENV)/upstream.installed)

@@ -22,3 +22,8 @@ jobs:
         with:
           python-version: "3.12"
       - run: make test-libraries
+      - name: Those that pin the oldest Lightning
+        run: |
+          oldest=$(PYTHONPATH=src python -c 'from lightning_tpu import supported; print(supported.OLDEST_LIGHTNING)')
+          .venv-libraries/bin/python -m pip install --quiet "pytorch-lightning==$oldest"
+          make test-libraries ARGS="-k 'darts or neuralforecast'"

@@ -6,7 +6,11 @@ a TPU's runtime is imported. ``LIGHTNING_TPU=0`` turns the fixes off.
 
 import os
 
-from lightning_tpu.import_hook import after_import
+from lightning_tpu.import_hook import after_import, around_import
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 EMULATE_VARIABLE = "LIGHTNING_TPU_EMULATE"
 CHECK_VARIABLE = "LIGHTNING_TPU_CHECK"
@@ -17,6 +21,12 @@ def _apply_fixes(package: str) -> None:
         from lightning_tpu.graft.apply import apply_fixes
 
         apply_fixes(package)
+
+
+def _import_torch_xla(execute: "Callable[[], None]") -> None:
+    from lightning_tpu.libpython import import_with_libpython
+
+    import_with_libpython(execute)
 
 
 def _emulate(_package: str) -> None:
@@ -31,6 +41,7 @@ def _emulate_torchtpu(_module: str) -> None:
     emulate_on_import()
 
 
+around_import("torch_xla", _import_torch_xla)
 if os.environ.get(EMULATE_VARIABLE):
     after_import("torch_xla", _emulate)
     after_import("torch_tpu._versioned_so_loader", _emulate_torchtpu)  # the first of its modules

@@ -9,6 +9,7 @@ from lightning_tpu.backend import XLA, installed_backend
 from lightning_tpu.emulator import EmulatorError
 from lightning_tpu.emulator import command as emulator
 from lightning_tpu.emulator.topology import Topology
+from lightning_tpu.targets import Target
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -31,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
     emulate = commands.add_parser(
         "emulate", help="run a command on an emulated TPU", usage="%(prog)s TOPOLOGY [options] -- COMMAND ..."
     )
-    emulate.add_argument("topology", help="v2-8, v3-8, v4-8, v5e-8, v6e-8, v4-16, PxT or HxPxT")
+    emulate.add_argument("topology", help="a TPU such as v5e-8, v6e-1 or v4-16, or PxT or HxPxT")
     emulate.add_argument("--permute-ranks", action="store_true", help="number global ranks unlike local ones")
     emulate.add_argument("--host-dirs", type=Path, metavar="DIR", help="run host N in DIR/host-N, as on its own disk")
     emulate.set_defaults(run=_emulate)
@@ -41,10 +42,11 @@ def _parser() -> argparse.ArgumentParser:
         help="compile a script's first steps for a TPU, without one",
         usage="%(prog)s TOPOLOGY [options] -- python SCRIPT ...",
     )
-    check.add_argument("topology", help="a TPU from v3 to v6e, such as v3-8, v4-32, v5e-8, v5p-16 or v6e-256")
+    check.add_argument("topology", help="a TPU from v2 to v6e, such as v3-8, v4-32, v5e-8, v5p-16 or v6e-256")
     check.add_argument("--steps", type=_count, default=8, metavar="N", help="of each stage (default: %(default)s)")
     check.add_argument("--json", type=Path, metavar="FILE", help="also write the report there")
     check.add_argument("--allow-writes", action="store_true", help="let the script change files, as in a real run")
+    check.add_argument("--allow-network", action="store_true", help="let the script reach servers, as for downloads")
     check.set_defaults(run=_check)
 
     doctor = commands.add_parser("doctor", help="describe this installation, and what will cause trouble")
@@ -87,14 +89,13 @@ def _emulate(options: argparse.Namespace) -> int:
 
 def _check(options: argparse.Namespace) -> int:
     from lightning_tpu.check.command import check
-    from lightning_tpu.check.targets import Target
 
     if installed_backend() != XLA:
         raise ValueError("`check` compiles the graphs of torch_xla. Run it in an environment with that backend.")
     target = Target.parse(options.topology)
     if not options.command:
         raise ValueError(f"No command to run. Try `lightning-tpu check {target.name} -- python train.py`.")
-    return check(target, options.command, options.steps, options.json, options.allow_writes)
+    return check(target, options.command, options.steps, options.json, options.allow_writes, options.allow_network)
 
 
 def _count(text: str) -> int:

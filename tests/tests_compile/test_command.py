@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from lightning_tpu.check.compiler import Compiler, find_library
-from lightning_tpu.check.targets import GIB, Target
+from lightning_tpu.targets import GIB, Target
 from support.commands import ROOT, run
 from tests_end_to_end.test_finetune import _downloaded  # noqa: F401
 from tests_tooling.check_helpers import MODEL, _overlay, check, line_of  # noqa: F401

@@ -12,7 +12,7 @@ from lightning_tpu.check.command import make_report
 from lightning_tpu.check.compiler import find_library
 from lightning_tpu.check.recording import record
 from lightning_tpu.check.records import Records
-from lightning_tpu.check.targets import Target
+from lightning_tpu.targets import Target
 from tests_tooling.check_helpers import _overlay  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("_overlay")

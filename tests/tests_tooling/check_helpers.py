@@ -42,10 +42,10 @@ def _overlay(tmp_path_factory):
         pytest.skip(f"this machine allows no overlay file system: {failure.splitlines()[-1]}")
 
 
-def check(topology, source, *arguments, steps=8, cli=CLI, python=sys.executable, **options):
+def check(topology, source, *arguments, steps=8, flags=(), cli=CLI, python=sys.executable, **options):
     """Returns the output and the report."""
     Path("script.py").write_text(source)
-    own = ["--steps", steps, "--json", "report.json"]
+    own = ["--steps", steps, "--json", "report.json", *flags]
     output = run(cli, "check", topology, *own, "--", python, "script.py", *arguments, **options)
     return output, json.loads(Path("report.json").read_text())
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from lightning_tpu.check.targets import Target
+from lightning_tpu.targets import Target
 from support.commands import CLI, run
 from tests_end_to_end.test_object_store import start_store
 from tests_tooling.check_helpers import MODEL, _overlay, check, line_of  # noqa: F401
@@ -59,7 +59,10 @@ assert torch.load("out/predictions.pt").shape == (1001, 2)
 with sqlite3.connect(f"{elsewhere}/runs.db") as database:
     database.execute("create table runs (name)")
 os.system(f"echo lost > {elsewhere}/notes.txt")
-shutil.rmtree("out/old")
+os.rename("out/old", "out/older")
+os.replace("out/older", f"{elsewhere}/oldest")
+assert os.listdir("out") == ["predictions.pt"] and open(f"{elsewhere}/oldest/log").read() == "mine"
+shutil.rmtree(f"{elsewhere}/oldest")
 """
 
 
@@ -180,7 +183,7 @@ def test_a_failing_script_is_reported_and_its_bucket_is_unchanged(without_libtpu
     store.pipe(files)
     options = json.dumps(fsspec.config.conf["s3"])
     variables = {**without_libtpu, "MLFLOW_DISABLE_TELEMETRY": "true"}
-    output, report = check("v6e-8", MODEL + FAILING, options, status=2, steps=2, **variables)
+    output, report = check("v6e-8", MODEL + FAILING, options, status=2, steps=2, flags=["--allow-network"], **variables)
     assert "ValueError: the test step is broken" in output
     assert "The script failed with status 1" in report["verdict"]
     assert [(stage["name"], stage["steps"]) for stage in report["stages"]] == [("fit", 2), ("test", 0)]
@@ -210,7 +213,7 @@ def test_a_signal_ends_the_script_and_removes_the_scratch_folder(number):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("v7-8 -- true", "generations v3, v4, v5e, v5p, v6e"),
+        ("v7-8 -- true", "generations v2, v3, v4, v5e, v5p, v6e"),
         ("2x2 -- true", "such as v3-8"),
         ("v3-16 -- true", "Use one of v3-8, v3-32,"),
         ("v5e-8", "No command to run"),
@@ -233,6 +236,9 @@ def test_bad_input(words, message):
         ("v4-8", "2x2x1", 4, 4),
         ("v4-32", "2x2x4", 16, 4),
         ("v5litepod-8", "2x4", 8, 8),
+        ("v2-8", "2x2", 8, 8),
+        ("v5p-384", "4x4x12", 192, 4),
+        ("v4-1536", "8x8x12", 768, 4),
         ("v5p-256", "4x4x8", 128, 4),
         ("v6e-1", "1x1", 1, 1),
         ("v6e-16", "4x4", 16, 4),

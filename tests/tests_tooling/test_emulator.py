@@ -27,13 +27,54 @@ def spawn(function):
     return [pickle.loads(Path(f"rank-{rank}").read_bytes()) for rank in range(len(list(Path().glob("rank-*"))))]
 
 
-@pytest.mark.parametrize(
-    ("name", "shape"),
-    [("v2-8", (4, 2)), ("v3-8", (4, 2)), ("v4-8", (4, 1)), ("v5e-8", (8, 1)), ("v6e-8", (8, 1)), ("3x5", (3, 5))],
-)
-def test_topologies(name, shape):
-    topology = Topology.parse(name)
-    assert (topology.hosts, topology.processes, topology.threads) == (1, *shape)
+SHAPES = {
+    (1, 1, 1): ["v5e-1", "v5litepod-1", "v6e-1", "v6e-1 TPU"],
+    (1, 4, 1): ["v4-8", "v5e-4", "v5p-8", "v6e-4", "V5LITEPOD-4"],
+    (1, 4, 2): ["v2-8", "v3-8"],
+    (1, 8, 1): ["v5e-8", "v5litepod-8", "v6e-8"],
+    (2, 4, 1): ["v4-16", "v5p-16"],
+    (4, 4, 1): ["v5litepod-16", "v6e-16"],
+    (4, 4, 2): ["v2-32", "v3-32"],
+    (1, 3, 5): ["3x5"],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_topologies(shape):
+    assert {(its.hosts, its.processes, its.threads) for its in map(Topology.parse, SHAPES[shape])} == {shape}
+
+
+FOUND = """
+import lightning as L
+print("ranks", L.Fabric().launch(lambda fabric: fabric.world_size))
+"""
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(("name", "ranks"), [("v6e-1", 1), ("v5litepod-4", 4)])
+def test_lightning_finds_the_chips_of_a_named_tpu(name, ranks):
+    assert f"ranks {ranks}" in run_script(FOUND, name)
+
+
+UNLIKE = """
+import torch, torch_xla, torch_xla.core.xla_model as xm
+
+def add_up(rank):
+    for _ in range(2):
+        total = xm.all_reduce("sum", torch.ones(2 + rank).to("xla").sum())
+        torch_xla.sync()
+        print("total", total.item(), flush=True)
+
+torch_xla.launch(add_up, start_method="fork")
+"""
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_a_collective_in_different_graphs_is_reported(is_strict):
+    output = run_script(UNLIKE, "2x1", status=int(is_strict), LIGHTNING_TPU_STRICT_GRAPHS=str(int(is_strict)))
+    assert "The ranks ran all_reduce(sum) of f32[] in different graphs" in output
+    assert is_strict or (output.count("different graphs"), output.count("total 5.0")) == (1, 4)
 
 
 def _identity():
@@ -75,6 +116,7 @@ def _collectives():
 @pytest.mark.parametrize("use_bf16", ["0", "1"])
 def test_collectives(use_bf16, monkeypatch):
     monkeypatch.setenv("XLA_USE_BF16", use_bf16)
+    monkeypatch.delenv("LIGHTNING_TPU_STRICT_GRAPHS")  # torch_xla's own gather differs by rank
     for rank, (results, payloads) in enumerate(spawn(_collectives)):
         assert results == [[4], [4], [4], [True], [10], [12], [5], [1, 2, 3, 4], [1, 2, 3, 4], [4 * rank]]
         assert payloads == [bytes(size) for size in range(4)]
@@ -204,7 +246,7 @@ def test_command_runs_stock_lightning_and_leaves_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["v9", "--", sys.executable], "Unknown topology 'v9'. Use one of v2-8"),
+        (["v9", "--", sys.executable], "Unknown topology 'v9'. Name one of the generations v2"),
         (["0x2", "--", sys.executable], "Unknown topology '0x2'"),
         (["v3-8"], "No command to run"),
         (["v3-8", "--", "no-such-program"], "Command not found: no-such-program"),

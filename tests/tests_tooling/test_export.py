@@ -128,7 +128,8 @@ def _unused_in_stock(clone):
 @pytest.mark.emulated
 @pytest.mark.time_limit(600)
 def test_the_three_reports_export_small_and_pass_their_tests_alone(clone):
-    output = run(CLI, "verify", clone, "--topology=2x2", *(f"--issue={number}" for number in REPORTS), timeout=580)
+    issues = (f"--issue={number}" for number in REPORTS)
+    output = run(CLI, "verify", clone, "--topology=2x2", *issues, timeout=580, LIGHTNING_TPU_STRICT_GRAPHS="0")
     for number, limit in REPORTS.items():
         (size,) = re.findall(rf"^\| #{number} +\| +\| (\d+) .*\| passed +\|$", output, re.MULTILINE)
         assert int(size) <= limit

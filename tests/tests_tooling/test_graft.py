@@ -13,15 +13,18 @@ from lightning_tpu.graft.apply import statuses
 from lightning_tpu.graft.groups import EDITS, GROUPS, edited_files, new_modules
 from lightning_tpu.graft.members import definitions_in, members_of
 from lightning_tpu.graft.plan import plan
+from lightning_tpu.supported import NEWEST_LIGHTNING, OLDEST_LIGHTNING
 from support.commands import CLI, run, run_script
 
 INSTALLED = Path(lightning.__file__).parent
+needs_every_file = pytest.mark.skipif(lightning.__version__ < "2.6", reason="it lacks a file that we edit")
 
 
 def test_every_group_is_on():
     assert {str(status) for status in statuses["lightning"].values()} == {"on"}
 
 
+@needs_every_file
 def test_each_edit_is_in_a_group_and_has_its_fingerprints():
     assert [path for path in new_modules() if (INSTALLED / path).exists()] == []
     assert [path for path in edited_files() if not (EDITS / path).exists() or not (INSTALLED / path).exists()] == []
@@ -59,6 +62,7 @@ def test_changed_method_turns_off_its_group_alone(tmp_path):
     assert _plan(_changed_copy(tmp_path)) == {"csv-logger": "on", "torch_xla": off, "torchtpu": "on"}
 
 
+@needs_every_file
 def test_a_change_to_any_member_turns_off_the_groups_that_edit_its_file(monkeypatch):
     files = {file: fingerprint.parse(file) for file in (INSTALLED / path for path in edited_files())}
     members = [member for path in edited_files() for member in members_of(path) if not member.is_docstring]
@@ -74,56 +78,44 @@ def test_a_change_to_any_member_turns_off_the_groups_that_edit_its_file(monkeypa
         assert off == [group.name for group in GROUPS if member.path in group.files], member
 
 
-CHANGED_LOGGER_SCRIPT = """
-import threading
-import torch
+UNSUPPORTED_SCRIPT = """
 import lightning as L
-from lightning.pytorch.demos.boring_classes import BoringModel
 
-model, logger = BoringModel(), L.pytorch.loggers.CSVLogger(".")
-before, logger.lock = model.layer.weight.clone(), threading.Lock()
-trainer = L.Trainer(accelerator="tpu", max_steps=2, log_every_n_steps=1, logger=logger, enable_progress_bar=False)
-trainer.fit(model)
-print("trained", not model.layer.weight.equal(before), "rows", len(torch.cat(trainer.predict(model))))
+for make in (L.Trainer, L.Fabric):
+    make(accelerator="cpu")
+    try:
+        make()
+    except RuntimeError as error:
+        print("refused:", error)
+L.Trainer(devices=1)
 """
 
 
 @pytest.mark.emulated
-def test_launching_and_predicting_work_with_a_changed_csv_logger(tmp_path):
+@pytest.mark.parametrize("name", ["csv-logger", "torch_xla"])
+def test_several_cores_are_refused_where_a_group_is_off(name, tmp_path):
     shutil.copytree(INSTALLED, tmp_path / "lightning")
-    file = tmp_path / "lightning/fabric/loggers/csv_logs.py"
+    file = tmp_path / "lightning/fabric" / {"csv-logger": "loggers/csv_logs.py", "torch_xla": "strategies/xla.py"}[name]
     module = fingerprint.parse(file)
     for node in ast.walk(module):
         if isinstance(node, ast.FunctionDef):
             node.body.append(ast.Pass())
     file.write_text(ast.unparse(module))
-    output = run_script(CHANGED_LOGGER_SCRIPT, "2x2")
-    assert "trained True rows 64" in output
-    (group,) = (group for group in GROUPS if group.name == "csv-logger")
-    assert "csv-logger: Lightning has changed" in output
-    assert f"You may lose {group.loses}." in output
+    (group,) = (group for group in GROUPS if group.name == name)
+    command = f"pip install 'lightning>={OLDEST_LIGHTNING},<={NEWEST_LIGHTNING}'"
+
+    output = run_script(UNSUPPORTED_SCRIPT, "2x2")
+    assert output.count("refused: lightning-tpu does not support this lightning") == 2
+    assert output.count("UserWarning: lightning-tpu does not support") == 1
+    assert output.count(command) == output.count(f"You may lose {group.loses}.") == 3
     doctor = run(CLI, "doctor", status=1, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
-    assert f"You may lose {group.loses}." in doctor
+    assert f"{name}: Lightning has changed" in doctor
+    assert command in doctor
 
 
-WARNINGS_SCRIPT = """
-import warnings
-with warnings.catch_warnings(record=True) as caught:
-    warnings.simplefilter("always")
-    import lightning as L
-    L.Trainer(accelerator="cpu")
-    print("before", sum("are off" in str(warning.message) for warning in caught))
-    L.pytorch.strategies.XLAStrategy(), L.fabric.strategies.XLAStrategy()
-print("after", [str(warning.message) for warning in caught if "are off" in str(warning.message)])
-"""
-
-
-@pytest.mark.emulated
-def test_fixes_that_are_off_warn_once_when_an_xla_strategy_is_built(tmp_path):
-    _changed_copy(tmp_path)
-    output = run_script(WARNINGS_SCRIPT)
-    assert "before 0" in output
-    assert output.count("These fixes of lightning-tpu are off") == output.count("XLAStrategy.broadcast") == 1
+def test_a_feature_that_an_older_lightning_lacks_turns_nothing_off(tmp_path):
+    shutil.copytree(INSTALLED, tmp_path / "lightning", ignore=shutil.ignore_patterns("weight_averaging.py"))
+    assert set(_plan(tmp_path / "lightning").values()) == {"on"}
 
 
 STANDALONE_SCRIPT = """

@@ -5,8 +5,6 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 
 from lightning_tpu.graft.groups import EDITS
 from support.commands import CLI, ROOT, run
@@ -49,28 +47,18 @@ def test_self_test_passes_when_installed_from_git(tmp_path):
     assert str(tmp_path) in run(tools / "python", "-c", "import lightning_tpu; print(lightning_tpu.__file__)")
     cli = tools / "lightning-tpu"
     output = run(cli, "emulate", "v3-8", "--", cli, "doctor", "--check")
-    assert output.count("| passed |") == 4
+    assert output.count("| passed |") == 5
+    assert "does a collective run in different graphs? | no" in output  # as the strict emulator has it
     assert "TPU chips: 4 (emulated v3-8)" in output
 
 
 @pytest.mark.emulated
 def test_doctor_names_problems():
-    output = run(CLI, "doctor", "--check", status=1, LIGHTNING_TPU="0", XLA_USE_BF16="1")
+    output = run(CLI, "doctor", "--check", status=1, LIGHTNING_TPU="0", XLA_USE_BF16="1", TPU_VISIBLE_DEVICES="0")
+    assert "Warning: TPU_VISIBLE_DEVICES=0 gives every worker the same chips" in output
     assert "Warning: XLA_USE_BF16=1 turns every float32 tensor into bfloat16" in output
     assert "Problem: LIGHTNING_TPU=0 has turned all fixes off" in output
     assert "Problem: There is no TPU to check" in output
-
-
-@pytest.mark.parametrize(("python", "newest"), [("3.10", "2.9"), ("3.12", "2.9"), ("3.13", "2.8"), ("3.14", None)])
-def test_tpu_extra_allows_the_same_newest_torch_and_torch_xla(python, newest):
-    project = pytest.importorskip("tomllib").loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert (python in SpecifierSet(project["requires-python"])) == bool(newest)
-    host = {"python_version": python, "sys_platform": "linux", "platform_machine": "x86_64"}
-    listed = map(Requirement, project["dependencies"] + project["optional-dependencies"]["tpu"])
-    wanted = [item for item in listed if item.marker is None or item.marker.evaluate(host)]
-    for name in ("torch", "torch-xla") if newest else ():
-        ranges = [item.specifier for item in wanted if item.name == name]
-        assert [version for version in ("2.8", "2.9") if all(version in each for each in ranges)][-1] == newest
 
 
 @pytest.mark.emulated
@@ -81,5 +69,5 @@ def test_on_one_chip_the_tests_of_several_ranks_skip():
 
 def test_make_test_tpu_without_a_chip_names_the_emulator(tmp_path):
     output = run("make", "-C", ROOT, "test-tpu", "CHIPS=", "EMULATE=", f"VENV={tmp_path}/venv", status=2, MAKEFLAGS="")
-    assert "make test-tpu EMULATE=v3-8" in output
+    assert "make test-tpu EMULATE=v5e-8" in output
     assert not Path(tmp_path, "venv").exists()

@@ -1,11 +1,15 @@
+import shutil
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 import torch
 import torch.distributed as dist
 
+import lightning
 from lightning.fabric import Fabric
+from lightning_tpu.emulator import EmulatorError
 from support.commands import CLI, ROOT, run, run_script
 
 REFUSED = {
@@ -32,6 +36,56 @@ def _refusals(fabric):
 )
 def test_both_groups_refuse_the_same(group):
     assert Fabric(accelerator="tpu", strategy="ddp").launch(_refusals) == list(REFUSED)
+
+
+def _subgroups(fabric):
+    group, _ = dist.new_subgroups(2)
+    dist.all_reduce(total := torch.ones((), device=fabric.device), group=group)
+    return total.item()
+
+
+@pytest.mark.emulated("4x1")
+def test_the_stand_in_makes_only_the_subgroups_that_torchtpu_can():
+    assert Fabric(accelerator="tpu").launch(_subgroups) == 2
+    with pytest.raises(RuntimeError, match="no group of 3 ranks among 4"):
+        Fabric(accelerator="tpu").launch(lambda _: dist.new_group([0, 1, 2]))
+    with pytest.raises(EmulatorError, match="Not every rank has joined a group of 2"):
+        Fabric(accelerator="tpu").launch(lambda _: dist.new_group([0, 1], timedelta(seconds=2)))
+
+
+SHARDED = """
+import lightning as L
+from lightning.fabric.strategies import ModelParallelStrategy
+
+fabric = L.Fabric(accelerator="tpu", strategy=ModelParallelStrategy(lambda model, mesh: model, 2, 1))
+fabric.launch()
+print("RESULT", fabric.world_size)
+fabric.barrier()
+"""
+
+
+@pytest.mark.emulated
+def test_ranks_that_rank_zero_starts_meet_whatever_the_host_has_set():
+    assert run_script(SHARDED, "2x1", TORCH_TPU_DEVICES_PER_HOST="2").count("RESULT 2") == 2
+
+
+@pytest.mark.emulated
+def test_chips_that_torchtpu_does_not_find_are_named():
+    Path("bus/0").mkdir(parents=True)
+    Path("bus/0/uevent").write_text("PCI_ID=1AE0:005E\n")
+    start = "from lightning_tpu import chips; chips.PCI_DEVICES = chips.Path('bus'); import lightning as L"
+    output = run_script(f"{start}; L.Trainer(accelerator='tpu')", status=1)
+    assert "This host has 1 TPU chips, but TorchTPU finds none" in output
+    assert "install lightning-tpu with torch_xla" in output
+
+
+@pytest.mark.emulated
+def test_a_lightning_without_the_fixes_is_refused_and_does_not_train_on_the_cpu(tmp_path):
+    shutil.copytree(Path(lightning.__file__).parent, tmp_path / "lightning")
+    file = tmp_path / "lightning/pytorch/trainer/trainer.py"
+    file.write_text(file.read_text().replace("trainer predict stage", "another text"))
+    output = run_script("import lightning as L; L.Trainer(accelerator='cpu'); L.Trainer()", "2x1", status=1)
+    assert "Run `pip install 'lightning>=" in output
 
 
 STANDALONE = """
@@ -62,7 +116,7 @@ def test_the_standalone_packages_find_the_chips_and_libtpu_never_loads(tmp_path)
 def test_the_doctor_checks_the_three_reports_and_the_operators():
     output = run(CLI, "emulate", "2x1", "--", CLI, "doctor", "--check")
     assert "TPU chips: 2" in output
-    assert output.count("| passed") == 4
+    assert output.count("| passed") == 5
 
 
 def test_the_emulator_refuses_what_torchtpu_cannot_run_on():

@@ -14,18 +14,20 @@ from typing import Any
 from lightning_tpu.check.compiler import Compiler, CompilerError, find_library
 from lightning_tpu.check.findings import compile_graphs, describe_stages
 from lightning_tpu.check.recording import Recording, record
-from lightning_tpu.check.records import Records
+from lightning_tpu.check.records import NO_NETWORK, Records
 from lightning_tpu.check.report import print_report
-from lightning_tpu.check.targets import Target
+from lightning_tpu.targets import Target
 
 PASSED, FAILED, INCOMPLETE = 0, 1, 2
 _NO_LIBRARY = (
     "libtpu is not installed, so no graph was compiled, and memory counts only inputs and outputs. Add it with"
-    " `pip install '.[check]'` in a clone of lightning-tpu, or with `pip install 'libtpu<=0.0.21'`."
+    " `pip install '.[check]'` in a clone of lightning-tpu, or with `pip install 'libtpu<0.0.22'`."
 )
 
 
-def check(target: Target, command: list[str], steps: int, json_file: Path | None, allows_writes: bool) -> int:
+def check(
+    target: Target, command: list[str], steps: int, json_file: Path | None, allows_writes: bool, allows_network: bool
+) -> int:
     """Prints the report, and returns the exit status."""
     _validate(command, json_file)
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -35,7 +37,8 @@ def check(target: Target, command: list[str], steps: int, json_file: Path | None
             scratch = Path(name).resolve()
             (scratch / "records").mkdir()
             _say(f"Running the first {steps} steps of each stage, as rank 0 of a {target.name}")
-            recording = record(Records(scratch / "records", target, steps, allows_writes), command, scratch, _say)
+            records = Records(scratch / "records", target, steps, allows_writes, allows_network)
+            recording = record(records, command, scratch, _say)
             for notice in recording.notices:
                 if notice.kind == "error":
                     raise ValueError(notice.text)
@@ -59,6 +62,8 @@ def make_report(recording: Recording, library: Path | None) -> dict[str, Any]:
     failure = _describe_failure(recording)
     if recording.status and not failure:
         notes.append("The script then failed, perhaps for lack of that code's result. Later stages were not checked.")
+    if recording.status and not recording.records.allows_network and NO_NETWORK not in notes:
+        notes.append(NO_NETWORK)  # a client that is not written in Python can't be heard
     notes += [] if library else [_NO_LIBRARY]
 
     if problems := sum(graph["status"] in ("refused", "too large") for graph in graphs):

@@ -12,8 +12,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lightning_tpu.check.targets import Target
 from lightning_tpu.processes import end_with_parent
+from lightning_tpu.targets import Target
 
 _PATIENCE = 10  # seconds that the compiler may sleep
 _UNITS = {"B": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}

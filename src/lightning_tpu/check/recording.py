@@ -56,7 +56,7 @@ class Recording:
 
 def record(records: Records, command: list[str], scratch: Path, say: Callable[[str], None]) -> Recording:
     """The script's output goes to the standard error. No process of it is left, whatever happens."""
-    if not records.allows_writes:
+    if not (records.allows_writes and records.allows_network):
         command = [sys.executable, "-m", "lightning_tpu.check.sandbox", str(scratch), *command]
     recording = Recording(records)
     process = subprocess.Popen(
@@ -84,7 +84,8 @@ def _environment(records: Records) -> dict[str, str]:
         **os.environ,
         **Settings(Topology(target.name, 1, target.local_chips, target.devices_per_chip)).variables(),
         **offline_variables(target.accelerator_type),
-        **({} if records.allows_writes else _TRACKERS_OFFLINE),
+        **({} if records.allows_writes and records.allows_network else _TRACKERS_OFFLINE),
+        **({} if records.allows_network else {"HF_HUB_OFFLINE": "1"}),  # its cache then serves without a wait
         **records.variables(),
         # Each instruction then knows the lines that have traced it
         "XLA_IR_DEBUG": "1",

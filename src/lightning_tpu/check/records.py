@@ -6,7 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from lightning_tpu import CHECK_VARIABLE
-from lightning_tpu.check.targets import Target
+from lightning_tpu.targets import Target
+
+NO_NETWORK = "The check lets the script reach no server. For downloads and buckets, pass `--allow-network`."
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Records:
     target: Target
     steps: int
     allows_writes: bool = False
+    allows_network: bool = False
     _position: int = field(default=0, init=False)
 
     @classmethod
@@ -90,7 +93,8 @@ class Records:
         return cls(Path(folder), Target.parse(target), *others)
 
     def variables(self) -> dict[str, str]:
-        return {CHECK_VARIABLE: json.dumps([str(self.folder), self.target.name, self.steps, self.allows_writes])}
+        fields = [str(self.folder), self.target.name, self.steps, self.allows_writes, self.allows_network]
+        return {CHECK_VARIABLE: json.dumps(fields)}
 
     def graph_file(self, digest: str) -> Path:
         return self.folder / f"{digest}.pb"

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from lightning_tpu.check.targets import GIB, Target
 from lightning_tpu.table import print_table
+from lightning_tpu.targets import GIB, Target
 
 _MESSAGE_LENGTH = 600
 

@@ -1,13 +1,16 @@
-"""Becomes a command that sees all of this machine's files, and whose changes to them go to a scratch folder.
+"""Becomes a command that sees all of this machine's files, but can change none and reach no server.
 
-It lays overlay file systems over everything in a mount namespace of its own, so it covers every library and every
-path. Its arguments are the scratch folder and the command.
+It lays overlay file systems over everything in a mount namespace of its own, and has a network namespace with nothing
+but a loopback, so it covers every library and every path. Its arguments are the scratch folder and the command.
 """
 
 import ctypes
+import fcntl
 import os
 import re
 import shutil
+import socket
+import struct
 import sys
 import tempfile
 from contextlib import suppress
@@ -15,31 +18,37 @@ from pathlib import Path
 
 from lightning_tpu.check.records import Notice, Records
 
-_NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
+_NEW_MOUNTS, _NEW_USERS, _NEW_NETWORK = 0x20000, 0x10000000, 0x40000000
+_SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 _READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE = 0x1, 0x20, 0x1000, 0x4000, 0x40000
 _KERNEL_FOLDERS = (Path("/proc"), Path("/sys"), Path("/dev"))
 _LARGEST_COPY = 2**24  # bytes
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def enter(scratch: Path, shared: Path) -> None:
+def enter(scratch: Path, shared: Path, allows_writes: bool = False, allows_network: bool = False) -> None:
     """From here on, only what is written in ``shared`` reaches the real files."""
     here = Path.cwd()
-    _View(scratch, _unshare(), here).build(shared)
-    os.chroot(scratch / "root")
-    os.chdir(here)
+    is_privileged = _unshare(_NEW_MOUNTS if allows_network else _NEW_MOUNTS | _NEW_NETWORK)
+    if not allows_network:  # the script's own processes may still meet
+        with socket.socket() as control:
+            fcntl.ioctl(control, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    if not allows_writes:
+        _mount("none", Path("/"), _RECURSIVE | _PRIVATE)
+        _View(scratch, ",redirect_dir=on" if is_privileged else ",userxattr", here).build(shared)
+        os.chroot(scratch / "root")
+        os.chdir(here)
 
 
-def _unshare() -> str:
-    """Returns the further options that an overlay needs."""
-    user, group, options = os.geteuid(), os.getegid(), ""
-    if _libc.unshare(_NEW_MOUNTS):  # that takes privileges, which anyone has in a namespace of users
-        _check(_libc.unshare(_NEW_USERS | _NEW_MOUNTS), "unshare")
-        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
-            Path("/proc/self", name).write_text(text)
-        options = ",userxattr"
-    _mount("none", Path("/"), _RECURSIVE | _PRIVATE)
-    return options
+def _unshare(namespaces: int) -> bool:
+    """That takes privileges, which anyone has in a namespace of users. Returns whether the process had its own."""
+    user, group = os.geteuid(), os.getegid()
+    if not _libc.unshare(namespaces):
+        return True
+    _check(_libc.unshare(_NEW_USERS | namespaces), "unshare")
+    for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+        Path("/proc/self", name).write_text(text)
+    return False
 
 
 class _View:
@@ -83,7 +92,7 @@ class _View:
                 _bind_read_only(path, twin)
         elif path.is_file() and path.stat().st_size <= _LARGEST_COPY:
             shutil.copy2(path, twin)
-        else:
+        elif not path.is_socket():  # behind which is a server, as the overlays hide too
             twin.touch()
             _bind_read_only(path, twin)
 
@@ -127,12 +136,12 @@ def _check(result: int, call: str) -> None:
 def main(scratch: str, *command: str) -> None:
     records = Records.from_environment()
     try:
-        enter(Path(scratch), records.folder)
+        enter(Path(scratch), records.folder, records.allows_writes, records.allows_network)
     except OSError as error:
         text = (
-            f"The script was not started, since its writes can't be kept from your files here ({error}). That takes"
-            " Linux 5.11 with user namespaces, which containers and Ubuntu 24.04 turn off, and a TMPDIR on a local"
-            " disk. Where nothing can be lost, as in a fresh container, pass `--allow-writes`."
+            f"The script was not started, since it can't be kept from your files and servers here ({error}). That"
+            " takes Linux 5.11 with user namespaces, which containers and Ubuntu 24.04 turn off, and a TMPDIR on a"
+            " local disk. Where nothing can be lost, as in a fresh container, pass `--allow-writes --allow-network`."
         )
     else:
         try:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_tpu.check import hlo
-from lightning_tpu.check.targets import Target
+from lightning_tpu.targets import Target
 
 # Places in the API's table of functions, which only ever grows at its end
 _ERROR_MESSAGE, _INITIALIZE, _DESTROY_EXECUTABLE, _CREATE_TOPOLOGY, _COMPILE, _MEMORY_STATS = 1, 3, 40, 82, 89, 96

@@ -4,16 +4,9 @@ import re
 from dataclasses import dataclass
 
 from lightning_tpu.backend import TORCHTPU, installed_backend
+from lightning_tpu.targets import Target
 
-# name: (hosts, processes per host, threads per process)
-_NAMED = {
-    "v2-8": (1, 4, 2),
-    "v3-8": (1, 4, 2),
-    "v4-8": (1, 4, 1),
-    "v5e-8": (1, 8, 1),
-    "v6e-8": (1, 8, 1),
-    "v4-16": (2, 4, 1),
-}
+_SHAPE = re.compile(r"(?:([1-9]\d*)x)?([1-9]\d*)x([1-9]\d*)")
 MAX_RANKS = 256  # each takes a thread or a process of this machine
 
 
@@ -29,15 +22,17 @@ class Topology:
 
     @classmethod
     def parse(cls, name: str, permute_ranks: bool = False) -> "Topology":
-        if name in _NAMED:
-            return cls(name, *_NAMED[name], permute_ranks)
-        match = re.fullmatch(r"(?:([1-9]\d*)x)?([1-9]\d*)x([1-9]\d*)", name)
-        if match is None:
-            raise ValueError(
-                f"Unknown topology {name!r}. Use one of {', '.join(_NAMED)}, or PxT for P processes of T threads"
-                " (such as 2x2), or HxPxT for H such hosts."
-            )
-        hosts, processes, threads = (int(number) for number in match.groups("1"))
+        if match := _SHAPE.fullmatch(name):
+            hosts, processes, threads = (int(number) for number in match.groups("1"))
+        else:
+            try:
+                target = Target.parse(name)
+            except ValueError as error:
+                raise ValueError(
+                    f"{error} Or give PxT for P processes of T threads (such as 2x2), or HxPxT for H such hosts."
+                ) from None
+            name, processes, threads = target.name, target.local_chips, target.devices_per_chip
+            hosts = target.chips // processes
         if hosts * processes * threads > MAX_RANKS:
             raise ValueError(f"The topology {name} has too many ranks. The emulator runs at most {MAX_RANKS}.")
         return cls(name, hosts, processes, threads, permute_ranks)
@@ -59,7 +54,9 @@ class Topology:
     @property
     def accelerator_type(self) -> str:
         """The name under which torch_xla knows a TPU with as many threads per process."""
-        return self.name if self.name in _NAMED else "v3-8" if self.threads > 1 else "v4-8"
+        if _SHAPE.fullmatch(self.name):
+            return "v3-8" if self.threads > 1 else "v4-8"
+        return Target.parse(self.name).accelerator_type
 
     def global_rank(self, host: int, process: int, thread: int) -> int:
         position = (host * self.processes + process) * self.threads + thread

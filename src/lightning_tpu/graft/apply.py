@@ -5,16 +5,17 @@ import gc
 import importlib
 import inspect
 import sys
-import warnings
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from lightning_tpu.backend import installed_backend
 from lightning_tpu.graft import removed
 from lightning_tpu.graft.groups import GROUPS, package_of
+from lightning_tpu.graft.guard import describe_unsupported, guard
 from lightning_tpu.graft.loader import STANDALONE, UNIFIED, Spelling, lightning_modules
 from lightning_tpu.graft.members import Member, members_of
-from lightning_tpu.graft.plan import Status, plan
+from lightning_tpu.graft.plan import Status, edits_for, plan
 
 # distribution: (its spelling, the packages it uses, the packages it holds)
 _DISTRIBUTIONS = {
@@ -22,7 +23,7 @@ _DISTRIBUTIONS = {
     "lightning_fabric": (STANDALONE, ("fabric",), ("fabric",)),
     "pytorch_lightning": (STANDALONE, ("fabric", "pytorch"), ("pytorch",)),
 }
-_XLA_STRATEGIES = ("XLAStrategy", "SingleDeviceXLAStrategy", "XLAFSDPStrategy")
+_CLASSES = {"fabric": "Fabric", "pytorch": "Trainer"}
 
 # distribution -> group -> status, for each distribution that has been imported
 statuses: dict[str, dict[str, Status]] = {}
@@ -44,26 +45,28 @@ def apply_fixes(distribution: str) -> None:
     finally:
         if collects:
             gc.enable()
-    if off:
-        _warn_when_a_tpu_is_used(spelling, held, off)
+    classes = [getattr(sys.modules[getattr(spelling, package)], _CLASSES[package], None) for package in held]
+    guard([cls for cls in classes if cls], describe_unsupported(distribution, off) if off else None)
 
 
 def describe_off(result: dict[str, Status]) -> list[str]:
-    """A line for each group that is off: why, and what may be lost without it."""
-    off = [group for group in GROUPS if result[group.name].state == "off"]
+    """A line for each group that the installed runtime needs and that is off: why, and what may be lost without it."""
+    needed = (group for group in GROUPS if group.backend in (None, installed_backend()))
+    off = [group for group in needed if result[group.name].state == "off"]
     return [f"{group.name}: {result[group.name].reason}. You may lose {group.loses}." for group in off]
 
 
 def _apply(spelling: Spelling, used: tuple[str, ...], held: tuple[str, ...]) -> dict[str, Status]:
     if spelling not in sys.meta_path:
         sys.meta_path.append(spelling)  # last, so that a module which upstream has wins
-    result = plan({package: Path(sys.modules[getattr(spelling, package)].__path__[0]) for package in used})
+    folders = {package: Path(sys.modules[getattr(spelling, package)].__path__[0]) for package in used}
+    result, wanted = plan(folders), edits_for({package: folders[package] for package in held})
     load = functools.cache(spelling.load_edit)
     edits: dict[str, ModuleType] = {}
     strategies: dict[str, str] = {}
     for group in (group for group in GROUPS if result[group.name].state == "on"):
         try:
-            edits |= {path: load(path) for path in group.files if package_of(path) in held}
+            edits |= {path: load(path) for path in group.files if path in wanted}
             strategies |= {path: name for path, name in group.strategies.items() if package_of(path) in held}
         except Exception as error:
             result[group.name] = Status("off", f"its edits don't load: {error!r}")
@@ -124,31 +127,3 @@ def _functions(attribute: Any) -> list[Any]:
     if isinstance(attribute, staticmethod | classmethod):
         return [attribute.__func__]
     return [attribute] if hasattr(attribute, "__code__") or hasattr(attribute, "__wrapped__") else []
-
-
-def _warn_when_a_tpu_is_used(spelling: Spelling, packages: tuple[str, ...], off: list[str]) -> None:
-    @functools.cache
-    def warn_once() -> None:
-        listing = "".join(f"\n  {line}" for line in off)
-        warnings.warn(
-            f"These fixes of lightning-tpu are off:{listing}\nUpgrade lightning-tpu, or install a Lightning release"
-            " that it supports. `lightning-tpu doctor` says more.",
-            stacklevel=4,
-        )
-
-    def warning_first(init: Any) -> Any:
-        @functools.wraps(init)
-        def wrapper(*args: Any, **kwargs: Any) -> None:
-            warn_once()
-            init(*args, **kwargs)
-
-        return wrapper
-
-    torch = sys.modules.get("torch")
-    if torch and torch._C._get_privateuse1_backend_name() == "tpu":  # TorchTPU, whose strategies may be off
-        warn_once()
-    for package in packages:
-        strategies = sys.modules.get(f"{getattr(spelling, package)}.strategies")
-        for name in _XLA_STRATEGIES:
-            if (strategy := getattr(strategies, name, None)) is not None:
-                strategy.__init__ = warning_first(strategy.__init__)

@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from lightning_tpu.backend import TORCHTPU, XLA
+
 EDITS = Path(__file__).parents[1] / "edits"
+# Where Lightning lacks one of these, it lacks the feature, and there is nothing to mend
+ADDED_IN_2_6 = ("pytorch/callbacks/weight_averaging.py",)
 
 
 class Group(NamedTuple):
@@ -14,6 +18,7 @@ class Group(NamedTuple):
     Attributes:
         loses: Completes the warning "You may lose ...", for when the group is off.
         strategies: The new strategies, by their module. Their package imports and registers them.
+        backend: The runtime that needs the group, or ``None`` for both.
 
     """
 
@@ -21,6 +26,7 @@ class Group(NamedTuple):
     loses: str
     files: tuple[str, ...]
     strategies: Mapping[str, str] = {}
+    backend: str | None = None
 
 
 # What both runtimes need of the Trainer and of Fabric
@@ -85,11 +91,13 @@ GROUPS = (
             "fabric/strategies/xla_spmd.py": "XLASPMDStrategy",
             "pytorch/strategies/xla_spmd.py": "XLASPMDStrategy",
         },
+        backend=XLA,
     ),
     Group(
         "torchtpu",
-        loses='the TPU with TorchTPU, where `accelerator="auto"` then trains on the CPU',
+        loses="the TPU with TorchTPU",
         files=(*_CORE, "pytorch/trainer/setup.py"),
+        backend=TORCHTPU,
     ),
 )
 

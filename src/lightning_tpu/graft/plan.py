@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from lightning_tpu.graft import fingerprint
-from lightning_tpu.graft.groups import EDITS, GROUPS, edited_files, new_modules, package_of
+from lightning_tpu.graft.groups import ADDED_IN_2_6, EDITS, GROUPS, edited_files, new_modules, package_of
 from lightning_tpu.graft.members import members_of
 
 
@@ -19,13 +19,7 @@ class Status(NamedTuple):
 
 def plan(folders: Mapping[str, Path]) -> dict[str, Status]:
     """The status of each group. ``folders`` has the ``fabric`` package and, if it is used, the ``pytorch`` package."""
-
-    def files(paths: tuple[str, ...]) -> dict[str, Path]:
-        return {
-            path: folders[package_of(path)] / path.partition("/")[2] for path in paths if package_of(path) in folders
-        }
-
-    added = files(new_modules())
+    added = _files(folders, new_modules())
     held = {path: file for path, file in added.items() if file.is_file()}
     if held == added:  # an export of the whole fork
         return {group.name: Status("already upstream") for group in GROUPS}
@@ -34,7 +28,7 @@ def plan(folders: Mapping[str, Path]) -> dict[str, Status]:
             return {group.name: Status("off", f"Lightning has a {path} of its own") for group in GROUPS}
 
     changed = {}
-    for path, file in files(edited_files()).items():
+    for path, file in edits_for(folders).items():
         theirs = fingerprint.parse(file)
         changed[path] = [str(member) for member in members_of(path) if not member.is_stock(theirs)]
     statuses = {}
@@ -42,6 +36,16 @@ def plan(folders: Mapping[str, Path]) -> dict[str, Status]:
         names = ", ".join(name for path in group.files for name in changed.get(path, ()))
         statuses[group.name] = Status("off", f"Lightning has changed {names}") if names else Status("on")
     return statuses
+
+
+def edits_for(folders: Mapping[str, Path]) -> dict[str, Path]:
+    """For each of our edits that applies to these packages, Lightning's file."""
+    files = _files(folders, edited_files())
+    return {path: file for path, file in files.items() if path not in ADDED_IN_2_6 or file.exists()}
+
+
+def _files(folders: Mapping[str, Path], paths: tuple[str, ...]) -> dict[str, Path]:
+    return {path: folders[package_of(path)] / path.partition("/")[2] for path in paths if package_of(path) in folders}
 
 
 def _code(file: Path) -> str:

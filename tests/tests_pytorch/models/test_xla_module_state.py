@@ -2,7 +2,6 @@ import pytest
 import torch
 from torch.optim.swa_utils import get_ema_avg_fn
 
-from lightning.pytorch.callbacks import WeightAveraging
 from tests_pytorch.helpers.xla import Regression, cpu_batches, cpu_trainer, tpu_batches, tpu_trainer
 
 CLOSE = {"atol": 2e-2, "rtol": 2e-2}  # a TPU multiplies in bfloat16
@@ -35,10 +34,10 @@ def test_weights_stay_tied(devices, tmp_path):
 @pytest.mark.stock("pickle|hangs")
 @pytest.mark.tpu
 def test_weight_averaging_with_an_ema_function(tmp_path):
-    models = []
+    averaging, models = pytest.importorskip("lightning.pytorch.callbacks.weight_averaging"), []
     for make_trainer, batches in ((tpu_trainer, tpu_batches), (cpu_trainer, cpu_batches)):
         models.append(Tied())
-        trainer = make_trainer(tmp_path, max_epochs=2, callbacks=WeightAveraging(avg_fn=get_ema_avg_fn(0.8)))
+        trainer = make_trainer(tmp_path, max_epochs=2, callbacks=averaging.WeightAveraging(avg_fn=get_ema_avg_fn(0.8)))
         trainer.fit(models[-1], batches(3), batches(1))
     torch.testing.assert_close(models[0].state_dict(), models[1].state_dict(), **CLOSE)
 

@@ -6,11 +6,12 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning.pytorch import Callback, Trainer, strategies
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import DeviceStatsMonitor, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.strategies import FSDPStrategy
 from tests_fabric.helpers.shards import RULES, TiedDecoder, bytes_sent, share, size_of
 from tests_pytorch.helpers.shards import LanguageModel, sentences
-from tests_pytorch.helpers.xla import cpu_trainer, note, notes, tpu_trainer, world_size
+from tests_pytorch.helpers.xla import Regression, cpu_trainer, note, notes, tpu_batches, tpu_trainer, world_size
 
 
 class Shares(Callback):
@@ -152,6 +153,14 @@ def test_sharded_training_in_mixed_precision(tmp_path):
     assert predictions[0].dtype == torch.bfloat16
     assert scores[0]["loss"] == pytest.approx(expected[0]["loss"], abs=0.05)
     assert notes(tmp_path, "shares")[0] == {1 / world_size()}
+
+
+@pytest.mark.tpu("2x1")
+def test_device_statistics_do_not_stop_a_sharded_fit(tmp_path):
+    options = {"logger": CSVLogger(tmp_path), "callbacks": DeviceStatsMonitor(), "log_every_n_steps": 1}
+    trainer = tpu_trainer(tmp_path, strategy="xla_spmd", max_steps=2, **options)
+    trainer.fit(Regression(), tpu_batches(2))
+    assert trainer.global_step == 2
 
 
 class Pictures(LanguageModel):

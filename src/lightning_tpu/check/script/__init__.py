@@ -8,6 +8,8 @@ from lightning_tpu.import_hook import after_import
 _FABRIC, _TRAINER = ("launcher", "fabric"), ("trainer", "mlflow")
 # For each package, our modules that adapt it, and the name under which they find it
 _ADAPTERS = {
+    "os": {"renames": "os"},
+    "socket": {"network": "socket"},
     "torch_xla": {"lone_rank": "torch_xla", "recorder": "torch_xla"},
     "fsspec": {"remote_files": "fsspec"},
     "lightning": {**dict.fromkeys(_FABRIC, "lightning.fabric"), **dict.fromkeys(_TRAINER, "lightning.pytorch")},

@@ -8,8 +8,8 @@ from torch_xla._internal import tpu
 from torch_xla.experimental import plugins
 
 from lightning_tpu.check.records import Records
-from lightning_tpu.check.targets import Target
 from lightning_tpu.emulator import host
+from lightning_tpu.targets import Target
 
 
 def install(_package: str) -> None:

@@ -41,12 +41,14 @@ def _stand_in(loader: str) -> None:
     real = backends["TPU_DIST"].creator_fn
 
     def create_group(store: Any, rank: int, size: int, timeout: Any) -> Any:
+        from lightning_tpu.emulator.torchtpu import joining
         from lightning_tpu.emulator.torchtpu.group import EmulatedGroup
 
         if int(os.environ.get("WORLD_SIZE", size)) == 1:
             return real(store, rank, size, timeout)
         torch.empty(1, device="tpu").cpu()  # the real group starts the runtime too
         ranks.check_start()
+        joining.check_group(store, size, timeout)
         return EmulatedGroup(store, rank, size, timeout)
 
     for name in ("TPU_DIST", "TPU"):

@@ -433,3 +433,11 @@ def test_optimizer_that_no_root_holds_gets_its_state():
     assert _hand_back(train, model) == (None, [])
     assert optimizer.state[model.weight]["momentum_buffer"].item() == 1
     assert (optimizer.param_groups[0]["lr"], scheduler.last_epoch) == (0.1, 1)
+
+
+@pytest.mark.parametrize("start", [(), (5, 2), (0.5, -0.25)])
+def test_a_counter_comes_back_where_it_stood(start):
+    """Python 3.14 can't pickle one."""
+    holder, twin = types.SimpleNamespace(counter=itertools.count(*start)), itertools.count(*start)
+    assert not _hand_back(lambda: next(holder.counter), holder)
+    assert list(itertools.islice(holder.counter, 2)) == list(itertools.islice(twin, 1, 3))

@@ -1,5 +1,6 @@
 """Turns what a script has asked for into TorchTPU's version of it."""
 
+import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,8 @@ def _means_torchtpu(accelerator: Any) -> bool:
     if accelerator != "tpu":
         return False
     if not _TORCHTPU_AVAILABLE and not xla._XLA_AVAILABLE:
+        for runtime in filter(importlib.util.find_spec, ("torch_xla", "torch_tpu")):
+            importlib.import_module(runtime)  # raises what is wrong with it
         raise ModuleNotFoundError(
             f"A TPU needs `torch-tpu` with torch 2.11 or newer, or else `torch-xla`. Install one. {xla._XLA_AVAILABLE}"
         )

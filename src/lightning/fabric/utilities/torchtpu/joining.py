@@ -51,6 +51,8 @@ def _join_default_group(environment: ClusterEnvironment, local_size: int, timeou
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), MASTER_ADDR=address, MASTER_PORT=str(environment.main_port))
     os.environ.update(LOCAL_RANK=str(environment.local_rank()), NODE_RANK=str(environment.node_rank()))
     os.environ["LOCAL_WORLD_SIZE"] = str(local_size)
+    # With it, a host's ranks meet in a file named after their parent, and rank 0 may be the parent of the others
+    os.environ.pop("TORCH_TPU_DEVICES_PER_HOST", None)
     is_local = address in ("127.0.0.1", "localhost")
     if is_local:
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")

@@ -15,6 +15,7 @@ from lightning.fabric.utilities.taking_apart import _TakenApart
 from lightning.fabric.utilities.xla.device import _is_runtime_running
 from lightning.fabric.utilities.xla.mesh import _mesh
 from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
+from lightning.fabric.utilities.xla.start_up import _require_all_cores
 
 _LARGE = 2**20  # elements
 
@@ -24,7 +25,7 @@ def _use_spmd() -> None:
 
     if not _is_runtime_running():
         xr.use_spmd()
-        xr.global_runtime_device_count()  # starts the runtime
+        _require_all_cores(xr.global_runtime_device_count(), "device")  # which starts the runtime
     elif not xr.is_spmd():
         raise RuntimeError("This process has used the TPU without sharding. Restart it to use `xla_spmd`.")
     _PATCHES.apply(_When.SHARDING)

@@ -36,6 +36,27 @@ def _start_runtime(local_rank: int, local_size: int, initialize: Callable[[int, 
     # libtpu installs a handler of its own, which ends the process
     if handler is not None and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)
+    _require_all_cores(min(xr.local_device_count(), xr.global_device_count()), "rank")
     for device in xm.get_xla_supported_devices():  # this table has no lock, so it is filled before any thread starts
         torch_xla._XLAC._set_all_reduce_token(device, None)
     _use_own_cache_folder()
+
+
+def _require_all_cores(count: int, noun: str) -> None:
+    """The ranks that have started would wait for the others for ever, or train without the TPU."""
+    import torch_xla.runtime as xr
+    from torch_xla._internal import tpu
+
+    if not (chips := tpu.num_available_chips()) or count >= tpu.num_available_devices():
+        return
+    if xr.device_type() == "TPU":
+        cause = "Unset the variables that hide the others, such as `TPU_VISIBLE_CHIPS` and `TPU_PROCESS_BOUNDS`"
+    else:
+        cause = (
+            f"It runs on the {xr.device_type()}, as torch_xla does when libtpu is missing or `PJRT_DEVICE` says so. Run"
+            " `pip install 'torch-xla[tpu]'` or unset that variable"
+        )
+    raise RuntimeError(
+        f"The runtime has started {count} {noun}{'' if count == 1 else 's'} for {chips} chips. {cause}, or pass"
+        " `devices=1`."
+    )

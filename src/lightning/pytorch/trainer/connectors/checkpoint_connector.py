@@ -1,3 +1,5 @@
+import functools
+from collections.abc import Callable
 from typing import Any, Optional
 
 from lightning.fabric.utilities.types import _PATH
@@ -6,19 +8,25 @@ from lightning.pytorch.trainer.states import TrainerFn
 from lightning_tpu.graft import Amend, original
 
 
-class _CheckpointConnector(upstream._CheckpointConnector, metaclass=Amend):
-    def resume_start(self, checkpoint_path: Optional[_PATH] = None, weights_only: Optional[bool] = None) -> None:
+def _reading_on_rank_zero(resume_start: Callable[..., None]) -> Callable[..., None]:
+    """Where the hosts' files differ, all ranks get that of rank 0."""
+
+    @functools.wraps(resume_start)
+    def call(self: Any, checkpoint_path: Optional[_PATH] = None, *args: Any, **kwargs: Any) -> None:
+        def load() -> dict[str, Any]:
+            resume_start(self, checkpoint_path, *args, **kwargs)
+            return self._loaded_checkpoint
+
         if checkpoint_path and self.trainer.strategy._differs_between_hosts(checkpoint_path):
-
-            def load() -> dict[str, Any]:
-                with upstream.pl_legacy_patch():  # it holds a lock, so no collective may run inside
-                    content = self.trainer.strategy.load_checkpoint(checkpoint_path, weights_only=weights_only)
-                return upstream._pl_migrate_checkpoint(content, checkpoint_path)
-
             self._ckpt_path, self._loaded_checkpoint = checkpoint_path, self.trainer.strategy._from_rank_zero(load)
-            return
+        else:
+            load()
 
-        original(_CheckpointConnector.resume_start)(self, checkpoint_path, weights_only)
+    return call
+
+
+class _CheckpointConnector(upstream._CheckpointConnector, metaclass=Amend):
+    resume_start = _reading_on_rank_zero(upstream._CheckpointConnector.resume_start)
 
     def _select_ckpt_path(
         self, state_fn: TrainerFn, ckpt_path: Optional[_PATH], model_provided: bool, model_connected: bool

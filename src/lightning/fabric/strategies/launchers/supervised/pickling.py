@@ -1,5 +1,6 @@
 """Pickles objects that ``pickle`` refuses, relying on the other side being a fork of this process."""
 
+import ast
 import functools
 import io
 import itertools
@@ -104,7 +105,7 @@ class _CodePickler(cloudpickle.Pickler, _TensorPickler):
         if type(obj) is types.CodeType:
             return marshal.loads, (marshal.dumps(obj),)
         if not _is_local_code(obj):
-            return _reduce_link(obj) or super(cloudpickle.Pickler, self).reducer_override(obj)
+            return _reduce_link(obj) or _reduce_count(obj) or super(cloudpickle.Pickler, self).reducer_override(obj)
         if type(obj) is types.FunctionType:
             module = obj.__globals__.get("__name__", "")
             if getattr(sys.modules.get(module), "__dict__", None) is obj.__globals__:
@@ -157,6 +158,14 @@ def _reduce_link(obj: Any) -> Optional[tuple]:
         return types.CellType, ()
     if type(obj) is weakref.ref and obj() is not None:
         return weakref.ref, (obj(),)
+    return None
+
+
+def _reduce_count(obj: Any) -> Optional[tuple]:
+    """From Python 3.14 on, only its ``repr`` shows where an ``itertools.count`` stands."""
+    if type(obj) is itertools.count:
+        with suppress(ValueError):
+            return itertools.count, ast.literal_eval(repr(obj).removeprefix("count")[:-1] + ",)")
     return None
 
 

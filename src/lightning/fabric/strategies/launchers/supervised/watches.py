@@ -24,6 +24,8 @@ from torch import Tensor
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader
 
+from lightning.fabric.strategies.launchers.supervised.pickling import _reduce_count
+
 _flatten = chain.from_iterable
 
 
@@ -279,7 +281,7 @@ def _refuse(obj: Any, reason: str) -> _Change:
 
 def _reduce(obj: Any) -> Optional[tuple]:
     with suppress(Exception):
-        if isinstance(reduced := obj.__reduce_ex__(5), tuple):
+        if isinstance(reduced := _reduce_count(obj) or obj.__reduce_ex__(5), tuple):
             return reduced
     return None
 
