@@ -15,11 +15,10 @@ LIGHTNING = {
     "src/lightning/__init__.py": "from lightning import fabric, pytorch\n",
     "src/lightning/pytorch/__init__.py": "",
     "src/lightning/pytorch/trainer/trainer.py": "",
-    "src/lightning/fabric/__init__.py": "from lightning.fabric import fabric, strategies\n",
+    "src/lightning/fabric/__init__.py": "from lightning.fabric import fabric\n",
     "src/lightning/fabric/accelerators/xla.py": (
         "from unittest.mock import Mock\n\nXLAAccelerator = _XLA_AVAILABLE = Mock()\n"
     ),
-    "src/lightning/fabric/strategies.py": "class XLAStrategy:\n    def __init__(self):\n        pass\n",
     "src/lightning/fabric/fabric.py": """# A licence
 def greet():
     return ["hello"]
@@ -149,10 +148,9 @@ def test_fork():
 PROBE = """
 import json
 from lightning.fabric.fabric import Fabric
-from lightning.fabric.strategies import XLAStrategy
-from lightning_tpu.graft.apply import statuses
+from lightning_tpu.graft.apply import describe_off, statuses
 
-XLAStrategy()
+print(*describe_off(statuses["lightning"]) if statuses else ())
 states = [status.state for status in statuses.get("lightning", {}).values()]
 print(json.dumps([Fabric().run() + Fabric().stop(), states]))
 """
@@ -202,7 +200,7 @@ class Toy:
         )
 
     def probe(self, **variables):
-        """What the toy does, the group's state, and the warnings."""
+        """What the toy does, the group's state, and what the user is told of it."""
         *warnings, last = self.run(sys.executable, "-uc", PROBE, **variables).splitlines()
         return *json.loads(last), "\n".join(warnings)
 

@@ -439,5 +439,5 @@ def test_optimizer_that_no_root_holds_gets_its_state():
 def test_a_counter_comes_back_where_it_stood(start):
     """Python 3.14 can't pickle one."""
     holder, twin = types.SimpleNamespace(counter=itertools.count(*start)), itertools.count(*start)
-    assert not _hand_back(lambda: next(holder.counter), holder)
-    assert list(itertools.islice(holder.counter, 2)) == list(itertools.islice(twin, 1, 3))
+    assert _hand_back(lambda: next(holder.counter), holder) == (next(twin), [])
+    assert list(itertools.islice(holder.counter, 2)) == list(itertools.islice(twin, 2))

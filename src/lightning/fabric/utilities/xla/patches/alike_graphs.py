@@ -133,19 +133,26 @@ def _reduce_copies(reduce: Callable[[list[Tensor]], Any], tensors: list[Tensor])
     for tensor in filter(torch._is_functional_tensor, tensors):
         torch._sync(tensor)  # a view whose base has changed
     _cut()
-    reduce(copies := [tensor.detach().clone() for tensor in tensors])
+    with torch.no_grad():  # `detach` would compute a view anew from its base
+        reduce(copies := [tensor.clone() for tensor in tensors])
     _cut()
     for tensor, copy in zip(tensors, copies):
         tensor.data.copy_(copy)
     return tensors
 
 
-def _compare_ranks(in_place: list[Tensor]) -> None:
+def _describe(tensors: list[Tensor]) -> tuple:
+    """What decides, beside their shapes, how a change in place adds to a graph."""
     import torch_xla
 
-    ages = list(map(torch_xla._XLAC._xla_get_tensor_id, in_place))
-    order = tuple(sorted(range(len(ages)), key=ages.__getitem__))
-    head = hash((0 if _graphs.holds_collective else _graph_hash(), order))
+    ages = list(map(torch_xla._XLAC._xla_get_tensor_id, tensors))
+    are_views = (torch._is_functional_tensor(it) and not torch._is_functional_tensor_base(it) for it in tensors)
+    are_pending = torch_xla._XLAC._check_tensor_need_materialization(tensors)
+    return *sorted(range(len(ages)), key=ages.__getitem__), *are_views, *are_pending
+
+
+def _compare_ranks(in_place: list[Tensor]) -> None:
+    head = hash((0 if _graphs.holds_collective else _graph_hash(), _graphs.step_differs, _describe(in_place)))
     if _graphs.is_tail:
         _graphs.tails = hash((_graphs.tails, head))
     if (ranks := _host.exchange((head, _graphs.tails), None)) is not None:
