@@ -92,14 +92,15 @@ def find_header(file: str, lines: list[str], columns: list[str]) -> tuple[int, s
 
 
 def plain(name: str) -> str:
-    """What is left of a column's name or a label without its letter case and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """What is left of a column's name or a label without its letter case, spacing and a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
 def labels_of(rows: list[dict[str, str]]) -> list[str]:
     """Each in its most common spelling."""
-    spellings = Counter(row["label"] for row in rows).most_common()
-    return sorted({plain(label): label for label, _ in reversed(spellings)}.values())
+    counts = Counter(row["label"] for row in rows)
+    rarest_first = sorted(counts, key=lambda label: (counts[label], -len(label), label))
+    return sorted({plain(label): label for label in rarest_first}.values(), key=plain)
 
 
 class Texts(L.LightningDataModule):

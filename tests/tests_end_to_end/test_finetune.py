@@ -80,7 +80,7 @@ def test_a_file_as_people_save_it_gives_the_same_rows(example, form):
 
 @pytest.mark.usefixtures("_downloaded")
 def test_labels_that_differ_in_case_are_one_class(example):
-    Path("rows.csv").write_text("text,label\na,Spam\nb,spam\nc,spam\nd,ham\ne,HAM\n")
+    Path("rows.csv").write_text("text,label\na,Spam\nb,spam\nc,spam\nd,HAM.\ne,ham\n")
     labels = example.labels_of(example.read_rows("rows.csv", ["text", "label"]))
     (texts := example.Texts("rows.csv")).encode(ENCODER, labels)
     assert (labels, [row["label"] for row in texts.rows]) == (["ham", "spam"], [1, 1, 1, 0, 0])
