@@ -28,6 +28,7 @@ def variables(topology: Topology, host: int, slice_id: str) -> dict[str, str]:
     if topology.permute_ranks:
         raise EmulatorError("On TorchTPU the launcher numbers the ranks, so `--permute-ranks` has nothing to change.")
     found = {"TPU_LIBRARY_PATH": plugin_path(), "GLOO_SOCKET_IFNAME": "lo", "PJRT_NPROC": str(_THREADS)}
+    found["TORCH_FR_BUFFER_SIZE"] = "0"  # torch 2.15 can't attach its flight recorder to a group in Python
     if topology.hosts > 1:
         found |= {
             "TPU_WORKER_HOSTNAMES": ",".join(["127.0.0.1"] * topology.hosts),
