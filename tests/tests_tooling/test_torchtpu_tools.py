@@ -59,14 +59,13 @@ from lightning.fabric.strategies import ModelParallelStrategy
 
 fabric = L.Fabric(accelerator="tpu", strategy=ModelParallelStrategy(lambda model, mesh: model, 2, 1))
 fabric.launch()
-print("RESULT", fabric.world_size)
-fabric.barrier()
+fabric.print("RESULT", fabric.all_reduce(1, reduce_op="sum").item())
 """
 
 
 @pytest.mark.emulated
 def test_ranks_that_rank_zero_starts_meet_whatever_the_host_has_set():
-    assert run_script(SHARDED, "2x1", TORCH_TPU_DEVICES_PER_HOST="2").count("RESULT 2") == 2
+    assert "RESULT 2" in run_script(SHARDED, "2x1", TORCH_TPU_DEVICES_PER_HOST="2")
 
 
 @pytest.mark.emulated
