@@ -25,5 +25,5 @@ jobs:
       - name: Those that pin the oldest Lightning
         run: |
           oldest=$(PYTHONPATH=src python -c 'from lightning_tpu import supported; print(supported.OLDEST_LIGHTNING)')
-          .venv-libraries/bin/python -m pip install --quiet "pytorch-lightning==$oldest"
+          .venv-libraries/bin/python -m pip install --quiet "pytorch-lightning==$oldest" 'darts[torch]' neuralforecast 'torch==2.9.*'
           make test-libraries ARGS="-k 'darts or neuralforecast'"

@@ -104,8 +104,8 @@ def _operators() -> str | None:
 
 
 def _unlike_ranks() -> str | None:
-    model, trainer = _Unlike(), _trainer(logger=False, enable_checkpointing=False, max_epochs=1)
-    trainer.fit(model, _rows(16 * trainer.world_size), _rows(1))  # only one rank has a batch to validate
+    model, trainer = _Unlike(), _trainer(logger=False, enable_checkpointing=False, max_steps=4, max_epochs=-1)
+    trainer.fit(model, _rows(8 * trainer.num_devices), _rows(1))  # only one rank has a batch to validate
     return None if abs(model.slope.item() - 15 / 16) < 0.01 else f"The weight is {model.slope.item()}, not 15/16."
 
 

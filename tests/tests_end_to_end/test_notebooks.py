@@ -30,6 +30,7 @@ def _text(output):
     return output.get("text") or output.data.get("text/plain", "")
 
 
+@pytest.mark.slow
 @pytest.mark.emulated("v4-8")
 def test_example_notebook():
     outputs = execute(nbformat.read(ROOT / "examples/digits.ipynb", as_version=4))
@@ -46,6 +47,7 @@ def test_first_page_of_the_docs():
     assert int(re.search(r"(\d+)% of 1797 rows are right", output)[1]) > 85, output
 
 
+@pytest.mark.slow
 @pytest.mark.emulated
 def test_example_script():
     output = run(CLI, "emulate", "v3-8", "--", sys.executable, ROOT / "examples/digits.py")

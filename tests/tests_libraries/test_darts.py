@@ -1,3 +1,5 @@
+from inspect import signature
+
 import pytest
 import torch
 from darts import TimeSeries
@@ -29,11 +31,12 @@ def test_fit_predict_and_load_the_best_checkpoint():
         model.fit(series, val_series=series)
         loss = model.trainer.callback_metrics["val_loss"]
         forecasts = model.predict(4, series[:11], batch_size=2)
+        trust = {"trusted": True} if "trusted" in signature(NBEATSModel.load_from_checkpoint).parameters else {}
         return {
             "loss": loss,
             "forecasts": [forecast.values() for forecast in forecasts],
             "weights": weights(model.model),
-            "best": weights(NBEATSModel.load_from_checkpoint("waves", ".", best=True, trusted=True).model),
+            "best": weights(NBEATSModel.load_from_checkpoint("waves", ".", best=True, **trust).model),
         }
 
     result = compare(script)

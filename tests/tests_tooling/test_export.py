@@ -78,6 +78,7 @@ def test_each_variant_is_used_and_pull_requests_that_share_a_member_are_in_order
     assert {file for file in used if not file.is_relative_to(EDITS)} == set(FOLDER.glob("*/src/**/*.py"))
 
 
+@pytest.mark.slow
 @pytest.mark.emulated
 @pytest.mark.time_limit(600)
 def test_the_fork_exports_and_the_reports_pass_on_the_exported_tree(clone, tmp_path):
