@@ -25,7 +25,9 @@ def run_pod(job, *options, topology="2x1x2", status=0):
 @pytest.mark.stock("has ended, while others wait|not found: .*temp.ckpt|hangs")
 @pytest.mark.time_limit(150)
 @pytest.mark.emulated
-@pytest.mark.parametrize(("topology", "own_disks"), [("2x1x2", True), ("v4-16", False)])
+@pytest.mark.parametrize(
+    ("topology", "own_disks"), [("2x1x2", True), pytest.param("v4-16", False, marks=pytest.mark.slow)]
+)
 def test_every_stage_on_two_hosts(topology, own_disks, tmp_path):
     first, second = run_pod("stages", *(["--host-dirs", "."] if own_disks else []), topology=topology)
     assert first == second

@@ -93,8 +93,8 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     def setup_module(self, module: Module) -> Module:
         self._backward_sync_control.watch(module)  # type: ignore[union-attr]
         with _sparing_shards(self, module):
-            if self._sync_module_states and not self.is_global_zero:
-                _clear_for_broadcast(module)
+            if self._sync_module_states:
+                _clear_for_broadcast(module, receives=not self.is_global_zero)
             return original(XLAStrategy.setup_module)(self, module)
 
     @override

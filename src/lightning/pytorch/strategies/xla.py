@@ -149,8 +149,8 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
 
     @override
     def _setup_model(self, model: Module) -> Module:  # type: ignore
-        if self._sync_module_states and not self.is_global_zero:
-            _clear_for_broadcast(model)
+        if self._sync_module_states:
+            _clear_for_broadcast(model, receives=not self.is_global_zero)
         return model
 
     @override

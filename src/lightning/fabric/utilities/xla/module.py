@@ -3,9 +3,15 @@
 import torch
 from torch.nn import Module
 
+from lightning.fabric.utilities.xla.rank_as_data import _as_data
 
-def _clear_for_broadcast(module: Module) -> None:
-    """torch_xla broadcasts weights by multiplying the receivers' by zero, which does not get rid of a NaN."""
+
+def _clear_for_broadcast(module: Module, receives: bool) -> None:
+    """torch_xla broadcasts weights by multiplying the receivers' by zero, which does not get rid of a NaN.
+
+    All ranks call this, so that they run the same graph.
+
+    """
     with torch.no_grad():
         for tensor in (*module.parameters(), *module.buffers()):
-            tensor.zero_()
+            tensor.masked_fill_(_as_data([receives], tensor.device)[0], 0)

@@ -11,8 +11,8 @@ from lightning_tpu.graft import Amend, original
 class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     @override
     def setup_module(self, module: Module) -> Module:
-        if self._sync_module_states and not self.is_global_zero:
-            _clear_for_broadcast(module)
+        if self._sync_module_states:
+            _clear_for_broadcast(module, receives=not self.is_global_zero)
         return original(XLAStrategy.setup_module)(self, module)
 
     @override
