@@ -116,6 +116,11 @@ def test_several_cores_are_refused_where_a_group_is_off(name, tmp_path):
 def test_a_feature_that_an_older_lightning_lacks_turns_nothing_off(tmp_path):
     shutil.copytree(INSTALLED, tmp_path / "lightning", ignore=shutil.ignore_patterns("weight_averaging.py"))
     assert set(_plan(tmp_path / "lightning").values()) == {"on"}
+    if lightning.__version__ >= "2.6":
+        file = tmp_path / "lightning/pytorch/callbacks/__init__.py"
+        file.write_text("".join(line for line in file.read_text().splitlines(True) if "WeightAveraging" not in line))
+    output = run_script("import lightning.pytorch.callbacks.weight_averaging", status=1)
+    assert "No module named 'lightning.pytorch.callbacks.weight_averaging'" in output
 
 
 STANDALONE_SCRIPT = """

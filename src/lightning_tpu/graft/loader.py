@@ -8,7 +8,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from lightning_tpu.graft.groups import EDITS
+from lightning_tpu.graft.groups import EDITS, edited_files
 
 _EDITS_PREFIX = "lightning_tpu.edits_of."
 
@@ -45,7 +45,8 @@ class Spelling:
             if name.startswith(prefix + "."):
                 stem = EDITS / package / name.removeprefix(prefix + ".").replace(".", "/")
                 files = [file for file in (stem / "__init__.py", stem.with_suffix(".py")) if file.exists()]
-                return self._spec(name, files[0]) if files else None
+                is_new = files and files[0].relative_to(EDITS).as_posix() not in edited_files()
+                return self._spec(name, files[0]) if is_new else None
         return None
 
     def _spec(self, name: str, file: Path) -> ModuleSpec:

@@ -15,7 +15,7 @@ def _checkpoint(value):
 
 
 def _assert_holds(path, value):
-    torch.testing.assert_close(XLACheckpointIO().load_checkpoint(path, weights_only=True), _checkpoint(value))
+    torch.testing.assert_close(XLACheckpointIO().load_checkpoint(path), _checkpoint(value))
 
 
 @pytest.mark.tpu
