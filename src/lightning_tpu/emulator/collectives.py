@@ -8,6 +8,7 @@ import torch_xla
 import torch_xla.runtime as xr
 from torch import Tensor
 
+from lightning_tpu.edits.fabric.utilities.xla.rank_as_data import _as_data
 from lightning_tpu.emulator import EmulatorError, primitives
 
 Groups = list[list[int]]
@@ -134,7 +135,7 @@ def _gather_group(tensor: Tensor, groups: Groups, label: str) -> list[Tensor]:
 
 def _rows(tensor: Tensor, indices: list[int]) -> Tensor:
     """The indices are data, since a TPU's own collective is the same graph on every rank."""
-    return tensor.index_select(0, torch.tensor(indices, device="cpu").to(tensor.device))
+    return tensor.index_select(0, _as_data(indices, tensor.device))
 
 
 def _own_group(groups: Groups) -> list[int]:

@@ -12,6 +12,8 @@ def _clear_for_broadcast(module: Module, receives: bool) -> None:
     All ranks call this, so that they run the same graph.
 
     """
+    tensors = [*module.parameters(), *module.buffers()]
+    masks = {device: _as_data([receives], device)[0] for device in {tensor.device for tensor in tensors}}
     with torch.no_grad():
-        for tensor in (*module.parameters(), *module.buffers()):
-            tensor.masked_fill_(_as_data([receives], tensor.device)[0], 0)
+        for tensor in tensors:
+            tensor.masked_fill_(masks[tensor.device], 0)
