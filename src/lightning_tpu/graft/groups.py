@@ -41,6 +41,7 @@ _CORE = (
     "pytorch/callbacks/prediction_writer.py",
     "pytorch/callbacks/weight_averaging.py",
     "pytorch/core/module.py",
+    "pytorch/loggers/tensorboard.py",
     "pytorch/loops/evaluation_loop.py",
     "pytorch/loops/fit_loop.py",
     "pytorch/loops/optimization/automatic.py",
@@ -55,8 +56,10 @@ _CORE = (
     "pytorch/trainer/connectors/data_connector.py",
     "pytorch/trainer/connectors/logger_connector/logger_connector.py",
     "pytorch/trainer/connectors/logger_connector/result.py",
+    "pytorch/trainer/connectors/signal_connector.py",
     "pytorch/trainer/trainer.py",
     "pytorch/tuner/lr_finder.py",
+    "pytorch/utilities/combined_loader.py",
 )
 
 GROUPS = (

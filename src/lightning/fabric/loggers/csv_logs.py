@@ -13,10 +13,17 @@ from fsspec.implementations.local import LocalFileSystem
 from lightning.fabric.loggers import csv_logs as upstream
 from lightning.fabric.loggers.logger import rank_zero_experiment
 from lightning.fabric.utilities.atomic_file import _replace_content
-from lightning_tpu.graft import Amend
+from lightning.fabric.utilities.continued_logs import _continues_logs
+from lightning_tpu.graft import Amend, original
 
 
 class CSVLogger(upstream.CSVLogger, metaclass=Amend):
+    _has_picked_version = False
+
+    def _get_next_version(self) -> int:
+        self._has_picked_version = True
+        return original(CSVLogger._get_next_version)(self)
+
     @property
     @rank_zero_experiment
     def experiment(self) -> upstream._ExperimentWriter:
@@ -28,6 +35,12 @@ class CSVLogger(upstream.CSVLogger, metaclass=Amend):
 class _ExperimentWriter(upstream._ExperimentWriter, metaclass=Amend):
     _saved_size: Optional[int] = None
     _can_append: Optional[bool] = None
+
+    def _check_log_dir_exists(self) -> None:
+        if _continues_logs.get():
+            return
+
+        original(_ExperimentWriter._check_log_dir_exists)(self)
 
     def save(self) -> None:
         if not self.metrics:

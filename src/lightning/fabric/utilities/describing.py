@@ -47,6 +47,8 @@ def _describe(obj: Any, depth: int) -> Iterator[Any]:
         if obj.is_cpu and obj.numel():  # some elements of each of its first rows
             rows = obj.detach()[:_ITEMS] if obj.ndim else obj.detach()[None]
             yield [row.reshape(-1)[:: max(1, row.numel() // _ITEMS)].tolist() for row in rows]
+    elif hasattr(cls, "iloc"):  # a table of pandas
+        yield obj.shape, obj.iloc[:_ITEMS].to_csv()
     elif issubclass(cls, (list, tuple, dict)):
         yield len(obj)
         parts = dict.items(obj) if issubclass(cls, dict) else obj

@@ -26,6 +26,10 @@ class _Ranks(ABC):
         """Every rank's value in rank order, with tensors on the CPU. ``name`` is for reports."""
 
     @abstractmethod
+    def collect(self, value: Any, name: str, to_all: bool = False) -> list[Any]:
+        """The value of every process, also of those that count as one rank. Only rank 0 is sure to get them."""
+
+    @abstractmethod
     def try_gather(self, value: Any, name: str) -> Optional[list[Any]]:
         """As :meth:`gather` for small and plain values, but all get ``None`` if that would wait for the device."""
 

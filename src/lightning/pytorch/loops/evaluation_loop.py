@@ -5,6 +5,7 @@ from lightning.pytorch.loops.evaluation.run import _Evaluation
 from lightning.pytorch.loops.evaluation.wrappers import (
     _after_loader,
     _in_turn,
+    _noted_by_fit,
     _on_all_ranks,
     _then_planned,
     _with_all_rows,
@@ -19,7 +20,7 @@ class _EvaluationLoop(upstream._EvaluationLoop, metaclass=Amend):
     # Whether the user has been told why the ranks don't share the work
     _has_said_why = False
 
-    run = _on_all_ranks(upstream._EvaluationLoop.run)
+    run = _noted_by_fit(_on_all_ranks(upstream._EvaluationLoop.run))
     setup_data = _then_planned(upstream._EvaluationLoop.setup_data)
     _evaluation_step = _in_turn(upstream._EvaluationLoop._evaluation_step)
     _store_dataloader_outputs = _after_loader(upstream._EvaluationLoop._store_dataloader_outputs)
@@ -33,3 +34,8 @@ class _EvaluationLoop(upstream._EvaluationLoop, metaclass=Amend):
             self.trainer.strategy._graph_control.flush()
         if self._shared is not None:
             self._shared.start()
+
+    def _on_evaluation_end(self, *args: Any, **kwargs: Any) -> None:
+        if (record := self.trainer.fit_loop._record) is not None:
+            record.note_validated()
+        original(_EvaluationLoop._on_evaluation_end)(self, *args, **kwargs)

@@ -39,6 +39,8 @@ class SingleDeviceTorchTPUStrategy(_OnTorchTPU, SingleDeviceStrategy):
 class LoneTorchTPUStrategy(SingleDeviceTorchTPUStrategy):
     """Also keeps metrics and libraries from talking to other ranks, where the script has a process group."""
 
+    _resumes_exactly = True
+
     def _own_world(self) -> AbstractContextManager:
         from lightning.fabric.utilities.patches.group_of_one import _without_other_ranks
 

@@ -32,6 +32,7 @@ from lightning_tpu.graft import Amend, original
 class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend):
     _graph_control = _XLAGraphControl()
     _step_watch = _XLA_STEP_WATCH
+    _resumes_exactly = True
     _checkpointed_layers: tuple[type, ...] = ()
 
     def __init__(

@@ -24,6 +24,8 @@ class Strategy(upstream.Strategy, metaclass=Amend):
     _shards_model = False
     # Whether rank 0 tells the others before each step, through `torch.distributed`, if it has received SIGTERM
     _broadcasts_sigterm = True
+    # Whether SIGTERM saves a checkpoint, and checkpoints hold what it takes to go on from the next batch
+    _resumes_exactly = False
     # Whether the learning rate finder goes by the loss of all ranks, and not by that of rank 0
     _tunes_on_mean_loss = False
 

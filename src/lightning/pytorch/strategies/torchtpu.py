@@ -70,6 +70,7 @@ class TorchTPUStrategy(_InSupervisedWorkers, TorchTPUDDPStrategy):
     _launcher_class = _TorchTPULauncher
     _gathers_predictions = True
     _broadcasts_sigterm = False
+    _resumes_exactly = True
     _tunes_on_mean_loss = True
 
     def __init__(

@@ -43,6 +43,8 @@ class TorchTPUShardedStrategy(TorchTPUModelParallelStrategy):
     """Also gives the batches, logged values and predictions of one device."""
 
     _shards_model = True
+    _resumes_exactly = True
+    _broadcasts_sigterm = False
 
     @override
     def setup_environment(self) -> None:

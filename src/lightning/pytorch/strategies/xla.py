@@ -77,6 +77,7 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
     _step_watch = _XLA_STEP_WATCH
     _gathers_predictions = True
     _broadcasts_sigterm = False  # it would wait for the device on every step
+    _resumes_exactly = True
     _tunes_on_mean_loss = True
     _has_drifted = False
 

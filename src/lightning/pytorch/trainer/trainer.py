@@ -6,7 +6,7 @@ from typing import Any
 import lightning.pytorch as pl
 from lightning.fabric.utilities.ranks import _ranks_of
 from lightning.pytorch.loops.prediction_gatherer import _closes_gatherer
-from lightning.pytorch.strategies.launchers.launcher import _Launcher
+from lightning.pytorch.loops.resuming.preemption import _stops_here
 from lightning.pytorch.trainer import trainer as upstream
 from lightning_tpu.graft import Amend, original
 
@@ -28,7 +28,6 @@ class Trainer(upstream.Trainer, metaclass=Amend):
 
     @property
     def received_sigterm(self) -> bool:
-        launcher = self.strategy.launcher
-        if isinstance(launcher, _Launcher) and (decision := launcher._ranks_stop_here(self)) is not None:
-            return decision
+        if self.strategy._resumes_exactly:
+            return _stops_here(self, self._signal_connector.received_sigterm)
         return original(Trainer.received_sigterm.fget)(self)

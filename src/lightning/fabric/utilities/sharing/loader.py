@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 from lightning.fabric.utilities.random_streams import _drawing_from, _Streams
 from lightning.fabric.utilities.ranks import _Ranks
 from lightning.fabric.utilities.sharing.dealing import _even_out, _rounds
+from lightning.fabric.utilities.sharing.passes import _Pass
 from lightning.fabric.utilities.types import _Stateful
 
 
@@ -52,6 +53,7 @@ class _SharedLoader(ABC):
     # Ends the pass early, on this rank alone
     _is_cut = False
     _passes = 0
+    _pass = _next_pass = _Pass()
     _last_step: Optional[_LastStep] = None
 
     def __init__(self, loader: Any, ranks: _Ranks, way: _Way) -> None:
@@ -93,7 +95,7 @@ class _SharedLoader(ABC):
 
     def __iter__(self) -> Iterator:
         self._passes += 1
-        self._is_cut, self._last_step = False, None
+        self._pass, self._is_cut, self._last_step = self._next_pass, False, None
         batches = self._start_pass()
         return self._of_all_ranks(batches) if self._gathers() else batches
 

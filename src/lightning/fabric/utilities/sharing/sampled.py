@@ -15,18 +15,21 @@ from lightning.fabric.utilities.data import sized_len
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.random_streams import _current_key, _drawing_as_rank_zero, _drawing_from, _Streams
 from lightning.fabric.utilities.ranks import _Ranks
-from lightning.fabric.utilities.sharing.draws import _parts_for_rank
+from lightning.fabric.utilities.sharing.dealing import _rounds
+from lightning.fabric.utilities.sharing.draws import _Draws, _parts_for_rank
 from lightning.fabric.utilities.sharing.evidence import _holds_a_rank, _listening_for_rank
 from lightning.fabric.utilities.sharing.loader import _read_with, _SharedLoader, _Way
 from lightning.fabric.utilities.streams import _fingerprint
 from lightning.fabric.utilities.types import _Stateful
 
 _COMPARED = 1024  # batches at the start of each pass
+_CHUNK = 32  # batches whose indices are read at once after those
 
 
 class _SampledLoader(_SharedLoader):
     _is_opening = False
     _epoch = 0
+    _key: tuple = ()  # of the current pass's random numbers
 
     def __init__(self, loader: DataLoader, ranks: _Ranks, way: _Way, is_dealt: bool) -> None:
         super().__init__(loader, ranks, way)
@@ -46,27 +49,26 @@ class _SampledLoader(_SharedLoader):
 
     @override
     def _start_pass(self) -> Iterator:
-        parts = _parts_for_rank(self._loader, self._rank_to_draw_for())
+        draws = _Draws(self._rank_to_draw_for(), self._pass.first_step)
+        parts = _parts_for_rank(self._loader, draws) | ({} if self._is_dealt else self._pass.ordering(self._loader))
         started = None
         if not self._loader.num_workers and not isinstance(self._loader, _Stateful):
             with _drawing_from(None), _overriding(self._loader, **parts):  # draws a seed, when one device would
                 started = iter(self._loader)
-        return self._read(parts, started)
+        return self._read(parts, draws, started)
 
     def _rank_to_draw_for(self) -> int:
         is_copy = self._way is _Way.WHOLE if self._is_dealt else self._is_repeated and self._way is not _Way.EVEN
         return 0 if is_copy else self._ranks.rank
 
-    def _read(self, parts: dict[str, Any], started: Optional[Iterator]) -> Iterator:
+    def _read(self, parts: dict[str, Any], draws: _Draws, started: Optional[Iterator]) -> Iterator:
         with _drawing_from(None), self._agreeing(), _overriding(self._loader, **parts):
-            key = ("loader", _current_key(), self._passes)
-            if "dataset" in parts:
-                parts["dataset"].streams = _Streams(*key, self._rank_to_draw_for())
+            self._key = draws.key = ("loader", _current_key(), self._passes)
             with _overriding(self, _is_opening=True):
                 batches = iter(self._loader) if started is None else started
                 first = list(itertools.islice(batches, 1))
-        own = itertools.chain(first, _read_with(_Streams(*key), batches))
-        yield from own if self._is_dealt else self._up_to_limit(own)
+        own = itertools.chain(first, _read_with(_Streams(*draws.key), batches))
+        yield from own if self._is_dealt else self._up_to_limit(self._pass.rest(own))
 
     def _agreeing(self) -> AbstractContextManager:
         if not self._is_dealt or self._is_in_order():
@@ -80,13 +82,15 @@ class _SampledLoader(_SharedLoader):
         return type(order.sampler if _has_plain_batches(self._given) else order) is SequentialSampler
 
     def _own_batches(self) -> Iterator:
-        batches = iter(_order_of(self._given))
-        return self._deal(self._agree_on(batches) if self._is_opening and not self._is_in_order() else batches)
+        agree = self._agree_on if self._is_opening and not self._is_in_order() else iter
+        return self._deal(self._pass.indices(_order_of(self._given), agree))
 
     def _agree_on(self, batches: Iterator) -> Iterator:
         """A sampler with a generator or weights of its own can give each rank another order. Rank 0's holds."""
         with _listening_for_rank() as heard:
             head = list(itertools.islice(batches, _COMPARED))
+        # The same draws, whether the rest is read in the background or skipped on resuming
+        batches = itertools.chain.from_iterable(_read_with(_Streams("order", *self._key), _rounds(batches, _CHUNK)))
         orders, questions = zip(*self._ranks.gather((_fingerprint(head), heard.has_asked), "comparison of batches"))
         if len(set(orders)) == 1:
             return itertools.chain(head, batches)

@@ -58,7 +58,7 @@ class _StreamedLoader(_SharedLoader):
     @override
     def _start_pass(self) -> Iterator:
         opened, self._opened = self._opened, None
-        batches = self._open() if opened is None else opened
+        batches = self._pass.rest(self._open() if opened is None else opened)
         if self._comes_from_rank_zero:
             self._talks, batches = True, self._from_rank_zero(batches)
         yield from self._deal(batches) if self._is_dealt else self._up_to_limit(batches)
@@ -71,7 +71,8 @@ class _StreamedLoader(_SharedLoader):
         with _drawing_from(None), agreeing:
             streams = _Streams("loader", _current_key(), self._passes)
             with _drawing_from(None, self._ranks.rank if is_own else None), self._starting(is_own), listening as heard:
-                batches = iter(() if self._comes_from_rank_zero and self._ranks.rank else self._loader)
+                source = () if self._comes_from_rank_zero and self._ranks.rank else self._loader
+                batches = self._pass.open(source, streams, self._ranks.rank if is_own else None)
                 head = list(itertools.islice(batches, 1))
         if self._is_sharded is None:
             is_own = is_own or heard.has_asked

@@ -142,12 +142,16 @@ class _Evaluation:
                     return run(index)
             if self.way is _Way.EVEN:
                 run(index)
-            elif self._obstacle is None and not ranks.signal():
+            elif self._obstacle is None and not self._signal():
                 self._obstacle = self._step_alone(run, (dataloader_idx, index, ranks.rank))
             else:
                 return self._cut_short()
         self._counts[dataloader_idx] = index + 1
         return self._rows.note_step(dataloader_idx, index)
+
+    def _signal(self) -> int:
+        record, number = self._trainer.fit_loop._record, self._ranks.signal()
+        return 0 if number and record is not None and record.must_finish_validation() else number
 
     def _step_alone(self, run: Callable[[int], None], position: tuple[int, int, int]) -> Optional[str]:
         """Returns why the batches can't be spread, if this step shows that."""
@@ -211,7 +215,7 @@ class _Evaluation:
             yield
 
     def _agree_on_counts(self) -> dict[int, int]:
-        own = self._counts, self._ranks.signal() if self.way is _Way.EXACT else 0, self._logged_metrics()
+        own = self._counts, self._signal() if self.way is _Way.EXACT else 0, self._logged_metrics()
         counts, signals, logged = zip(*self._ranks.gather(own, "end of the steps"))
         if any(signals):
             self._ranks.stop(max(signals))

@@ -29,6 +29,20 @@ def _on_all_ranks(run: Callable) -> Callable:
     return wrapper
 
 
+def _noted_by_fit(run: Callable) -> Callable:
+    @functools.wraps(run)
+    def wrapper(loop: "pl.loops._EvaluationLoop") -> Any:
+        record = loop.trainer.fit_loop._record
+        with (
+            nullcontext()
+            if record is None or loop is not loop.trainer.fit_loop.epoch_loop.val_loop
+            else record.validating()
+        ):
+            return run(loop)
+
+    return wrapper
+
+
 def _in_turn(step: Callable) -> Callable:
     @functools.wraps(step)
     def wrapper(loop: Any, batch: Any, batch_idx: int, dataloader_idx: int, dataloader_iter: Any) -> None:

@@ -13,6 +13,10 @@ class _Launcher(upstream._Launcher, metaclass=Amend):
         """Whether all ranks agree to stop for a signal at this point, or ``None`` to leave it to each process."""
         return None
 
+    def _stop_signal(self) -> int:
+        """The signal for which the ranks stop, if the launcher knows it."""
+        return 0
+
     def _gatherer_class(self) -> Optional[type]:
         """The launcher's own gatherer of predictions, which may use its connections between the ranks."""
         return None

@@ -8,7 +8,7 @@ from lightning.fabric.strategies.launchers.xla_script import _join_script_ranks
 from lightning.fabric.utilities.xla.backend import _next_backend
 from lightning.pytorch.strategies.launchers import xla as upstream
 from lightning.pytorch.strategies.launchers.supervised.launcher import _launch_stage, _supervised_gatherer
-from lightning.pytorch.strategies.launchers.supervised.stopping import _trainer_stops_here
+from lightning.pytorch.strategies.launchers.supervised.stopping import _requested_signal, _trainer_stops_here
 from lightning_tpu.graft import Amend, original, removed
 
 
@@ -31,6 +31,9 @@ class _XLALauncher(upstream._XLALauncher, metaclass=Amend):
 
     def _ranks_stop_here(self, trainer: "pl.Trainer") -> Optional[bool]:
         return _trainer_stops_here(trainer)
+
+    def _stop_signal(self) -> int:
+        return _requested_signal()
 
     def _gatherer_class(self) -> Optional[type]:
         return _supervised_gatherer()

@@ -10,7 +10,9 @@ from typing import Any, Optional
 from torch import Tensor
 from typing_extensions import override
 
+from lightning.fabric.strategies.launchers.supervised.board import _spans_hosts
 from lightning.fabric.strategies.launchers.supervised.current import _current
+from lightning.fabric.strategies.launchers.supervised.host_collectives import _gather_on_host
 from lightning.fabric.strategies.launchers.supervised.portable import _Portable
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.patches.index import _PATCHES, _When
@@ -49,6 +51,15 @@ class _TPURanks(_Ranks):
         with self.apart():
             ranks = _host.exchange(data, name) or self._gather_bytes(data, name)
         return [pickle.loads(its) for its in ranks[:: self._copies]]  # noqa: S301
+
+    @override
+    def collect(self, value: Any, name: str, to_all: bool = False) -> list[Any]:
+        with self.apart():
+            if to_all or _current.launch is None:
+                return list(map(pickle.loads, self._gather_bytes(self.pickle(value), name)))
+            if _spans_hosts():
+                return _current.launch.backend.gather(_Portable(value), name, _current.progress.rank == 0) or []
+            return _gather_on_host(_Portable(value), name) or []
 
     @override
     def try_gather(self, value: Any, name: str) -> Optional[list[Any]]:

@@ -7,14 +7,12 @@ from typing import Optional
 
 from lightning.fabric.strategies.launchers.supervised.board import _spans_hosts
 from lightning.fabric.strategies.launchers.supervised.current import _current
-
-_SECONDS_BETWEEN_CHECKS = 2
-_MAX_STEPS_BETWEEN_CHECKS = 50
+from lightning.fabric.utilities.signal_polls import _Polls
 
 
 class _Hosts(threading.local):
-    # The batch at which the hosts next compare their signals, and the batch and the time at which they last did
-    schedule: tuple[int, Optional[int], float] = (0, None, 0.0)
+    def __init__(self) -> None:
+        self.polls = _Polls()
 
 
 _hosts = _Hosts()
@@ -62,16 +60,8 @@ def _host_stops_here(position: int) -> bool:
 
 
 def _hosts_stop_here(position: int, batches: Optional[int]) -> bool:
-    """Hosts share no memory, and asking waits for the device, so the ranks agree each time on when to ask next."""
     progress, launch = _current.progress, _current.launch
     progress.position = position
-    due, last_batches, last_time = _hosts.schedule
-    if batches is not None and batches >= due:
-        now = time.monotonic()
-        pace = 1.0 if last_batches is None else (batches - last_batches) * _SECONDS_BETWEEN_CHECKS / (now - last_time)
-        signals, paces = zip(*launch.backend.gather((launch.board.stop.signal, pace), "check for a signal"))
-        _hosts.schedule = (batches + int(max(1, min(*paces, _MAX_STEPS_BETWEEN_CHECKS))), batches, now)
-        if any(signals):
-            launch.board.stop.signal = max(signals)
-            progress.stopping = True
+    if batches is not None and (number := _hosts.polls.ask(batches, launch.board.stop.signal, launch.backend.gather)):
+        launch.board.stop.signal, progress.stopping = number, True
     return progress.stopping

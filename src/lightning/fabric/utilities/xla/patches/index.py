@@ -9,6 +9,7 @@ from lightning.fabric.utilities.xla.patches import (
     all_reduce,
     compilation,
     data_pipes,
+    device_stream,
     gather_by_sum,
     grouped_convolutions,
     habits,
@@ -125,6 +126,13 @@ _PATCHES = _Patches(
         reason="`torch.manual_seed` seeds every kind of device but XLA's.",
         upstream=f"{_TORCH}/random.py",
         until="It seeds XLA's too.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        device_stream._keep_stream_across_graphs,
+        reason="The end of each graph reseeds the device, so a checkpoint or a read would change later dropout masks.",
+        upstream="https://github.com/pytorch/pytorch/blob/v2.9.0/torch/csrc/lazy/core/lazy_graph_executor.cpp",
+        until="A graph goes on from the seed that the last one has reached.",
     ),
     _Patch(
         _When.DEVICE,

@@ -88,6 +88,7 @@ class _TrainerJob(_Job):
         return {
             "progress": progress,
             "metrics": {name: getattr(trainer._logger_connector, name) for name in _METRICS},
+            "final state": trainer.fit_loop._final_state,
             "callbacks": trainer.callbacks,
             "datamodule": trainer.datamodule,
             "optimizers": (trainer.optimizers, trainer.lr_scheduler_configs),
@@ -100,6 +101,7 @@ class _TrainerJob(_Job):
         for component, attributes in state.get("progress", ()):
             vars(component).update(attributes)
         vars(trainer._logger_connector).update(state.get("metrics", {}))
+        trainer.fit_loop._final_state = state.get("final state")
         trainer.callbacks = state.get("callbacks", trainer.callbacks)
         trainer.datamodule = state.get("datamodule", trainer.datamodule)
         trainer.strategy.optimizers, trainer.strategy.lr_scheduler_configs = state.get("optimizers", ([], []))

@@ -16,7 +16,7 @@ from lightning.fabric.strategies.launchers.supervised.supervisor import _Supervi
 from lightning.fabric.utilities.pending_writes import _finishing_writes
 from lightning.fabric.utilities.types import _PATH
 from lightning.pytorch.strategies.launchers.launcher import _Launcher
-from lightning.pytorch.strategies.launchers.supervised.stopping import _trainer_stops_here
+from lightning.pytorch.strategies.launchers.supervised.stopping import _requested_signal, _trainer_stops_here
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities.rank_zero import rank_zero_warn
 
@@ -38,6 +38,9 @@ class _SupervisedLauncher(_FabricSupervisedLauncher, _Launcher):
 
     def _ranks_stop_here(self, trainer: "pl.Trainer") -> Optional[bool]:
         return _trainer_stops_here(trainer)
+
+    def _stop_signal(self) -> int:
+        return _requested_signal()
 
     def _gatherer_class(self) -> Optional[type]:
         return _supervised_gatherer()

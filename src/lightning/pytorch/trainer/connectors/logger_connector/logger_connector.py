@@ -88,6 +88,8 @@ class _LoggerConnector(upstream._LoggerConnector, metaclass=Amend):
 
     def on_batch_end(self) -> None:
         trainer, loop = self.trainer, self.trainer.fit_loop.epoch_loop
+        if trainer.training and trainer.fit_loop._record is not None:
+            trainer.fit_loop._record.end_step()
         if trainer.training and loop._results._shares_values:
             accumulates = trainer.fit_loop._should_accumulate() and trainer.lightning_module.automatic_optimization
             is_written = trainer.loggers and not accumulates and (self.should_update_logs or trainer.fast_dev_run)

@@ -1,0 +1,1 @@
+"""A job that is interrupted, started again, and compared with one that was not."""
