@@ -27,9 +27,8 @@ def _metrics_in(owners: Mapping[str, Any]) -> dict[str, Any]:
             yield path, obj
         elif issubclass(cls, library.MetricCollection):
             obj.values(copy_state=False)  # gives each member the state that it shares with another
-        parts = (
-            {**getattr(obj, "__dict__", {}), **(obj._modules if issubclass(cls, Module) else {})} if is_holder else obj
-        )
+        attributes = getattr(obj, "__dict__", {})
+        parts = {**attributes, **attributes.get("_modules", {})} if is_holder else obj
         for name, part in parts.items() if type(parts) is dict else enumerate(parts):
             if name != "_modules":
                 yield from walk(f"{path}.{name}", part)

@@ -1,3 +1,4 @@
+import inspect
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Optional
@@ -14,12 +15,10 @@ from lightning_tpu.graft import original
 
 def _call_and_handle_interrupt(trainer: "pl.Trainer", trainer_fn: Callable, *args: Any, **kwargs: Any) -> Any:
     strategy = trainer.strategy
-    if (
-        strategy._resumes_exactly
-        and trainer.state.fn == TrainerFn.FITTING
-        and (args[4:5] != (None,) or trainer.ckpt_path)
-    ):
-        _open_without_deleting(trainer)  # `fit` has been given a checkpoint
+    if strategy._resumes_exactly and trainer.state.fn == TrainerFn.FITTING:
+        given = inspect.signature(trainer_fn).bind(*args, **kwargs).arguments
+        if given.get("ckpt_path") or trainer.ckpt_path:
+            _open_without_deleting(trainer)
     with strategy._own_world(), _ending_like_a_signal() if strategy._resumes_exactly else nullcontext():
         return original(upstream._call_and_handle_interrupt)(trainer, trainer_fn, *args, **kwargs)
 

@@ -32,12 +32,9 @@ def _on_all_ranks(run: Callable) -> Callable:
 def _noted_by_fit(run: Callable) -> Callable:
     @functools.wraps(run)
     def wrapper(loop: "pl.loops._EvaluationLoop") -> Any:
-        record = loop.trainer.fit_loop._record
-        with (
-            nullcontext()
-            if record is None or loop is not loop.trainer.fit_loop.epoch_loop.val_loop
-            else record.validating()
-        ):
+        fit_loop = loop.trainer.fit_loop
+        is_noted = fit_loop._record is not None and loop is fit_loop.epoch_loop.val_loop
+        with fit_loop._record.validating() if is_noted else nullcontext():
             return run(loop)
 
     return wrapper

@@ -38,10 +38,10 @@ class _LoaderState:
         has_workers = getattr(self._reader, "persistent_workers", False) and self._reader._iterator is not None
         return {"sources": self._sources.read(), "passes": getattr(self._shared, "_passes", 0), "workers": has_workers}
 
-    def write(self, saved: dict[str, Any], batches: int) -> None:
-        self._sources.write(saved["sources"])
+    def write(self, saved: dict[str, Any], batches: int, repeats_pass: bool = False) -> None:
+        self._sources.write(saved["sources"], rows_only=repeats_pass)
         if self._shared is not None:
-            self._shared._passes = saved["passes"]
+            self._shared._passes = max(0, saved["passes"] - repeats_pass)
         if saved["workers"] and isinstance(self._reader, DataLoader):
             # Starting them again takes a seed, which the interrupted run would not have drawn
             self._reader.generator = torch.Generator().manual_seed(batches)
@@ -128,7 +128,7 @@ class _Bookmark(_LoaderState):
         start = dict(saved["start"])
         if not start["was open"]:  # otherwise this process has opened the same pass, to learn the loader's length
             self._drop_early_pass(saved)
-        self.write({**saved, "passes": max(0, saved["passes"] - 1)}, batches)
+        self.write(saved, batches, repeats_pass=True)
         old, new = saved["layout"], self._layout()
         continues = "state" in saved and old == new
         if continues:
@@ -154,10 +154,8 @@ class _Bookmark(_LoaderState):
         if not is_dealt or (old_rows != new_rows and _is_stream(self._given)):
             start.pop("indices", None)
             start.pop("batch", None)
-        is_in_order = (
-            "indices" in start or _is_stream(self._given) if is_dealt else _has_distributed_sampler(self._given)
-        )
-        if used and (repeated or not is_in_order):
+        has_same_order = "indices" in start or _is_stream(self._given)
+        if used and (repeated or not (has_same_order if is_dealt else _has_distributed_sampler(self._given))):
             rank_zero_warn(
                 f"This epoch began with a batch size of {old['batch size']} on {old['ranks']} ranks. With"
                 f" {new['batch size']} on {new['ranks']}, its loader can't go on at the same row, so the rest of the"

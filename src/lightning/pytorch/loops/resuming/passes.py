@@ -43,9 +43,10 @@ class _Sources:
     def read(self, order_only: bool = False) -> list[dict[str, Any]]:
         return [each.read() for each in (*self._of_order, *(() if order_only else self._of_rows))]
 
-    def write(self, saved: list[dict[str, Any]]) -> None:
+    def write(self, saved: list[dict[str, Any]], rows_only: bool = False) -> None:
         for each, its in zip((*self._of_order, *self._of_rows), saved):
-            each.write(its)
+            if not rows_only or each in self._of_rows:
+                each.write(its)
 
 
 class _ResumablePass(_Pass):

@@ -208,7 +208,5 @@ class _Record:
         batches = progress["batch"]
         if not self._trainer.lightning_module.automatic_optimization:
             return self._trainer.global_step == self.step_before
-        return (
-            bool(batches["current"]["processed"] % self._trainer.accumulate_grad_batches)
-            and not batches["is_last_batch"]
-        )
+        waiting = batches["current"]["processed"] % self._trainer.accumulate_grad_batches
+        return bool(waiting) and not batches["is_last_batch"]

@@ -94,7 +94,7 @@ class _Resumption:
         trainer, loop, own = self._trainer, self._loop, self._own
         batches = loop.epoch_loop.batch_progress
         if self.is_within_epoch:
-            loop._restart_stage = type(loop._restart_stage).RESTARTED_MID_EPOCH  # so the epoch is not begun again
+            loop._restart_stage = pl.loops.fit_loop.RestartStage.RESTARTED_MID_EPOCH  # so the epoch is not begun again
             if (bar := trainer.progress_bar_callback) is not None:
                 bar.on_train_epoch_start(trainer, trainer.lightning_module)
         if own["loaders"] is None or self._has_loaded_anew:

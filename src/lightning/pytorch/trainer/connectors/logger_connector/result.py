@@ -14,7 +14,7 @@ from lightning.pytorch.trainer.connectors.logger_connector.result import _METRIC
 from lightning_tpu.graft import Amend, original
 
 
-def _sync_function(results: Any, hook: str, on_step: bool, reduce: Optional[Callable]) -> Optional[Callable]:
+def _sync_function(results: Any, hook: str, on_step: bool, reduce: Callable) -> Optional[Callable]:
     """Only a step value of a training hook other than the step is synced at once, and only if the script asks."""
     return reduce if not results._shares_values or (results.training and on_step and hook != "training_step") else None
 
@@ -76,8 +76,7 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
 
     def _add(self, key: str, meta: Any, is_tensor: bool, trainer: "pl.Trainer") -> None:
         """For what other ranks or an earlier process have logged. It starts from a value that changes no reduction."""
-        reduce = trainer.strategy.reduce if trainer._accelerator_connector.is_distributed else None
-        meta.sync = replace(meta.sync, fn=_sync_function(self, meta.fx, meta.on_step, reduce))
+        meta.sync = replace(meta.sync, fn=_sync_function(self, meta.fx, meta.on_step, trainer.strategy.reduce))
         item = self[key] = _ResultMetric(meta, is_tensor).to(trainer.lightning_module.device)
         item._update_count = 1
         if not is_tensor:
