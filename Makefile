@@ -82,7 +82,8 @@ demo: $(VENV)/demo.installed
 	timeout 1800 $(if $(CHIPS),,$(BIN)/lightning-tpu emulate $(DEMO_TPU) --) $(BIN)/python examples/digits.py
 
 chaos: $(VENV)/dev.installed
-	cd tests && $(OFFLINE) timeout 3600 $(BIN)/python -m tests_end_to_end.chaos $(ARGS)
+	$(if $(ON_XLA),cd tests && $(OFFLINE) timeout 3600 $(BIN)/python -m tests_end_to_end.chaos $(ARGS))
+	cd tests && $(OFFLINE) timeout 3600 $(BIN)/python -m tests_end_to_end.resuming $(ARGS)
 
 bench: $(VENV)/dev.installed
 	$(OFFLINE) timeout 7200 $(BIN)/python -m benchmarks $(ARGS)

@@ -75,6 +75,7 @@ def _finetuning(**arguments: Any) -> Programs:
     return {"ours": ("finetuning", "train", arguments), "by hand": ("finetuning", "train_by_hand", arguments)}
 
 
+_RESUMING = Case({"ours": ("resuming", "resume", {"batch": 100_000}), "at 10": ("resuming", "resume", {"batch": 10})})
 CASES = {
     "MLP, 0 metrics": Case(_training("mlp", 0)),
     "MLP, 1 metric": Case(_training("mlp", 1), once=("stock",)),
@@ -93,6 +94,7 @@ CASES = {
         for way, each, once in (("each read", True, ()), ("joined on the device", False, ("per rank",)))
         for rows, rounds in ((20_000, 9), (200_000, 3))
     },
+    "resuming at batch 100,000": _RESUMING,
     "empty fit": Case(_both("empty_fit")),
     "import lightning": Case(_both("import_lightning", module="importing"), rounds=3),
     **{

@@ -4,7 +4,7 @@ symptom: A checkpoint of tensors that SPMD has sharded is gathered on the host, 
 cause: '`XLACheckpointIO` writes only single files.'
 change: >-
   `XLACheckpointIO(sharded=True)` writes a folder with `torch.distributed.checkpoint`, and a failure leaves the old one.
-  Any `XLACheckpointIO` loads such a folder.
+  Such a folder loads wherever a file does.
 changelog:
   fabric:
     - Added `XLACheckpointIO(sharded=True)`
@@ -17,7 +17,8 @@ edits:
     - XLACheckpointIO._saves_shards
     - XLACheckpointIO.__init__
     - XLACheckpointIO.save_checkpoint
-    - XLACheckpointIO.load_checkpoint
+  fabric/utilities/cloud_io.py: [_load]
+  fabric/utilities/load.py: [_load_distributed_checkpoint]
 tests:
   tests_fabric/plugins/io/test_xla_shards.py:
     - test_a_folder_of_shards_loads_as_it_was_saved

@@ -1,23 +1,33 @@
+from typing import Optional
+
 from lightning.fabric import connector as upstream
 from lightning.fabric.accelerators.torchtpu import TorchTPUAccelerator
 from lightning.fabric.plugins import MixedPrecision, Precision
 from lightning.fabric.strategies import DDPStrategy, DeepSpeedStrategy, ModelParallelStrategy, SingleDeviceStrategy
-from lightning.fabric.strategies.single_torchtpu import SingleDeviceTorchTPUStrategy, _OnTorchTPU
+from lightning.fabric.strategies.single_torchtpu import LoneTorchTPUStrategy, _OnTorchTPU
 from lightning.fabric.strategies.torchtpu import TorchTPUStrategy
 from lightning.fabric.strategies.torchtpu_model_parallel import TorchTPUShardedStrategy
 from lightning.fabric.utilities.ddp_flag import _replace_ddp
-from lightning.fabric.utilities.torchtpu.choice import _choose_torchtpu, _is_mixed, _move_to_torchtpu, _require_own
+from lightning.fabric.utilities.torchtpu.choice import (
+    _choose_torchtpu,
+    _is_mixed,
+    _move_to_torchtpu,
+    _require_own,
+    _take_chosen_chip,
+)
 from lightning_tpu.graft import Amend, original
 
 # Each of Lightning's strategies that can run on TorchTPU, and what it runs as
 _ON_TORCHTPU: dict[type, type] = {
-    SingleDeviceStrategy: SingleDeviceTorchTPUStrategy,
+    SingleDeviceStrategy: LoneTorchTPUStrategy,
     DDPStrategy: TorchTPUStrategy,
     ModelParallelStrategy: TorchTPUShardedStrategy,
 }
 
 
 class _Connector(upstream._Connector, metaclass=Amend):
+    _chosen_chip: Optional[int] = None
+
     @staticmethod
     def _choose_auto_accelerator() -> str:
         if TorchTPUAccelerator.is_available():
@@ -26,6 +36,7 @@ class _Connector(upstream._Connector, metaclass=Amend):
 
     def _set_parallel_devices_and_init_accelerator(self) -> None:
         _choose_torchtpu(self, TorchTPUAccelerator)
+        _take_chosen_chip(self, TorchTPUAccelerator)
         original(_Connector._set_parallel_devices_and_init_accelerator)(self)
 
     def _check_strategy_and_fallback(self) -> None:
@@ -43,3 +54,9 @@ class _Connector(upstream._Connector, metaclass=Amend):
             if _is_mixed(self._precision_instance, self._precision_input, MixedPrecision):
                 return MixedPrecision("bf16-mixed", "tpu")
         return original(_Connector._check_and_init_precision)(self)
+
+    def _lazy_init_strategy(self) -> None:
+        is_chosen = isinstance(self._devices_flag, (list, tuple)) and len(self._devices_flag) == 1
+        if (index := self._devices_flag[0] if is_chosen else self._chosen_chip) is not None:  # type: ignore[index]
+            self.strategy._chosen_core = index
+        original(_Connector._lazy_init_strategy)(self)

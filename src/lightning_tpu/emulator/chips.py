@@ -1,6 +1,7 @@
 """An emulated host's chips. As with libtpu, a process and its forks hold one until the last of them has ended."""
 
 import functools
+import os
 import socket
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -13,10 +14,14 @@ from lightning_tpu.emulator import EmulatorError
 _held: list[ExitStack] = []
 
 
-def open_on_first_use(machine: str, count: int) -> None:
-    """A process that asks torch_xla for a device, without having been given a chip, opens all of them."""
+def open_on_first_use(machine: str, count: int, cores: int) -> None:
+    """A process that asks torch_xla for a device opens all chips, unless it is a slice of its own on those it sees."""
 
     def use(function: Callable[..., Any], *args: Any) -> Any:
+        if not _held and os.environ.get("TPU_PROCESS_BOUNDS") == "1,1,1" and "TPU_VISIBLE_CHIPS" in os.environ:
+            visible = os.environ["TPU_VISIBLE_CHIPS"].split(",")
+            open_chips(machine, map(int, visible))
+            os.environ["CPU_NUM_DEVICES"] = str(len(visible) * cores)
         open_chips(machine, range(count))
         return function(*args)
 

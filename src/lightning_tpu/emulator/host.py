@@ -35,7 +35,7 @@ def emulate_from_environment() -> None:
     tpu.num_available_chips = lambda: topology.processes
     tpu.num_logical_cores_per_chip = lambda: topology.threads
     placement.describe_slice(settings)
-    chips.open_on_first_use(settings.machine, topology.processes)
+    chips.open_on_first_use(settings.machine, topology.processes, topology.threads)
     torch_xla._XLAC._xla_memory_info = _memory_info
     pjrt.run_multiprocess = _forgetting_the_address(pjrt.run_multiprocess)
     collectives.install()

@@ -117,8 +117,9 @@ def _bind_original(function: Any, beneath: Any) -> None:
 def _rebind_imports(name: str, theirs: Any, ours: Any) -> None:
     """Lightning's modules, and our edits, have imported the function by name already."""
     for module in lightning_modules():
-        if vars(module).get(name) is theirs:
-            setattr(module, name, ours)
+        for alias in (name, f"pl{name}"):  # as in `import _load as pl_load`
+            if vars(module).get(alias) is theirs:
+                setattr(module, alias, ours)
 
 
 def _functions(attribute: Any) -> list[Any]:

@@ -36,6 +36,8 @@ _CORE = (
     "fabric/fabric.py",
     "fabric/strategies/launchers/launcher.py",
     "fabric/strategies/strategy.py",
+    "fabric/utilities/cloud_io.py",
+    "fabric/utilities/load.py",
     "fabric/utilities/seed.py",
     "fabric/wrappers.py",
     "pytorch/callbacks/prediction_writer.py",

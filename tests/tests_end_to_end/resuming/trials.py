@@ -72,7 +72,7 @@ def _host(case, root, settings):
 
 def command(case, root):
     """Returns each host's exit status."""
-    topology, slice_id = Topology.parse(case.topology), uuid.uuid4().hex
+    topology, slice_id = Topology.parse(case.topology).for_installed_backend(), uuid.uuid4().hex
     settings = [Settings(topology, host, slice_id * (topology.hosts > 1)) for host in range(topology.hosts)]
     hosts = [FORK.Process(target=_host, args=(case, root, each)) for each in settings]
     for host in hosts:

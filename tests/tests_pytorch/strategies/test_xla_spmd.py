@@ -1,4 +1,6 @@
 import os
+import runpy
+import sys
 from unittest import mock
 
 import pytest
@@ -11,7 +13,16 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.strategies import FSDPStrategy
 from tests_fabric.helpers.shards import RULES, TiedDecoder, bytes_sent, share, size_of
 from tests_pytorch.helpers.shards import LanguageModel, sentences
-from tests_pytorch.helpers.xla import Regression, cpu_trainer, note, notes, tpu_batches, tpu_trainer, world_size
+from tests_pytorch.helpers.xla import (
+    Regression,
+    cpu_batches,
+    cpu_trainer,
+    note,
+    notes,
+    tpu_batches,
+    tpu_trainer,
+    world_size,
+)
 
 
 class Shares(Callback):
@@ -207,3 +218,25 @@ def test_a_steady_sharded_step_is_one_graph(tmp_path):
 def test_fsdp_on_a_tpu_names_the_strategy_that_shards(strategy, accelerator):
     with pytest.raises(ValueError, match="strategy='xla_spmd'"):
         Trainer(accelerator=accelerator, strategy=strategy)
+
+
+@pytest.mark.tpu("2x1")
+def test_a_folder_of_shards_works_where_a_file_does(tmp_path):
+    from lightning.pytorch.strategies import XLASPMDStrategy
+
+    model, strategy = Regression(lr=0.02), XLASPMDStrategy(state_dict_type="sharded")
+    trainer = tpu_trainer(tmp_path, strategy=strategy, max_epochs=1, enable_checkpointing=True)
+    trainer.fit(model, tpu_batches(2))
+    folder = trainer.checkpoint_callback.best_model_path
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["consolidate", folder, "--output_file", "whole.ckpt"])
+        runpy.run_module("lightning.pytorch.utilities.consolidate_checkpoint", run_name="__main__")
+    for path in (folder, "whole.ckpt"):
+        loaded = Regression.load_from_checkpoint(path)
+        assert (loaded.hparams.lr, loaded.layer.weight.tolist()) == (0.02, model.layer.weight.tolist())
+        (resumed := cpu_trainer(tmp_path, max_epochs=2)).fit(Regression(), cpu_batches(2), ckpt_path=path)
+        assert resumed.global_step == 4
+    (again := tpu_trainer(tmp_path, max_epochs=1, enable_checkpointing=True)).fit(
+        Regression(lr=0.02), tpu_batches(2), ckpt_path="last"
+    )
+    assert again.ckpt_path == folder

@@ -7,7 +7,7 @@ from lightning.fabric.strategies.single_device import SingleDeviceStrategy
 from lightning.fabric.strategies.strategy import Strategy
 from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.torchtpu.checkpoints import _on_host
-from lightning.fabric.utilities.torchtpu.runtime import _device
+from lightning.fabric.utilities.torchtpu.runtime import _device, _open_chip
 
 
 class _OnTorchTPU(Strategy):
@@ -28,3 +28,14 @@ class _OnTorchTPU(Strategy):
 
 class SingleDeviceTorchTPUStrategy(_OnTorchTPU, SingleDeviceStrategy):
     """Strategy for one TPU chip through TorchTPU."""
+
+
+class LoneTorchTPUStrategy(SingleDeviceTorchTPUStrategy):
+    """Also opens the chip that ``devices=[i]`` names."""
+
+    @property
+    def root_device(self) -> torch.device:
+        # Fabric needs no `launch()` on one device, so this is the one place that every use of the device goes through
+        if (index := vars(self).pop("_chosen_core", None)) is not None:
+            _open_chip(index)
+        return _device()

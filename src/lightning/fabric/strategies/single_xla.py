@@ -13,7 +13,7 @@ from lightning.fabric.utilities.types import _DEVICE
 from lightning.fabric.utilities.xla.alone import _alone
 from lightning.fabric.utilities.xla.checkpoint_plugins import _ANY_CHECKPOINT_IO, _saving_from_host
 from lightning.fabric.utilities.xla.checkpointed_layers import _checkpoint_layers, _layer_classes, _missing_layers
-from lightning.fabric.utilities.xla.device import _name_device, _use_device
+from lightning.fabric.utilities.xla.device import _name_device, _open_core, _use_device
 from lightning.fabric.utilities.xla.first_use import _note_first_use
 from lightning.fabric.utilities.xla.open_graph import _GraphPerBatch
 from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
@@ -42,6 +42,8 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
     def root_device(self) -> torch.device:
         # Fabric needs no `launch()` on one device, so this is the one place that every use of the device goes through
         _note_first_use()
+        if (index := vars(self).pop("_chosen_core", None)) is not None:
+            self._root_device = _open_core(index)
         _use_device(self._root_device)
         _PATCHES.apply(_When.DEVICE)
         return self._root_device

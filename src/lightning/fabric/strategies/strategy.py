@@ -8,6 +8,8 @@ from lightning_tpu.graft import Amend
 
 
 class Strategy(upstream.Strategy, metaclass=Amend):
+    # The `i` of `devices=[i]`
+    _chosen_core: Optional[int] = None
     _graph_control = _GraphControl()
     _step_watch = _StepWatch()
     _ranks: Optional[_Ranks] = None

@@ -5,7 +5,7 @@ import torch
 
 from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.torchtpu.checkpoints import _on_host
-from lightning.fabric.utilities.torchtpu.runtime import _device
+from lightning.fabric.utilities.torchtpu.runtime import _device, _open_chip
 from lightning.fabric.utilities.types import _PATH
 from lightning.pytorch.strategies.single_device import SingleDeviceStrategy
 from lightning.pytorch.strategies.strategy import Strategy
@@ -40,6 +40,11 @@ class LoneTorchTPUStrategy(SingleDeviceTorchTPUStrategy):
     """Also keeps metrics and libraries from talking to other ranks, where the script has a process group."""
 
     _resumes_exactly = True
+
+    def setup_environment(self) -> None:
+        if self._chosen_core is not None:
+            _open_chip(self._chosen_core)
+        super().setup_environment()
 
     def _own_world(self) -> AbstractContextManager:
         from lightning.fabric.utilities.patches.group_of_one import _without_other_ranks

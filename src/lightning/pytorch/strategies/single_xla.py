@@ -18,7 +18,7 @@ from lightning.fabric.utilities.xla.checkpointed_layers import (
     _missing_layers,
     _release_layers,
 )
-from lightning.fabric.utilities.xla.device import _name_device, _use_device
+from lightning.fabric.utilities.xla.device import _name_device, _open_core, _use_device
 from lightning.fabric.utilities.xla.first_use import _note_first_use
 from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
 from lightning.fabric.utilities.xla.open_graph import _continues_graph
@@ -59,6 +59,8 @@ class SingleDeviceXLAStrategy(upstream.SingleDeviceXLAStrategy, metaclass=Amend)
     @override
     def setup_environment(self) -> None:
         _note_first_use()
+        if self._chosen_core is not None:
+            self._root_device = _open_core(self._chosen_core)
         _use_device(self.root_device)
         super().setup_environment()
 

@@ -13,6 +13,8 @@ from lightning_tpu.graft import Amend
 class Strategy(upstream.Strategy, metaclass=Amend):
     _graph_control = _GraphControl()
     _step_watch = _StepWatch()
+    # The `i` of `devices=[i]`
+    _chosen_core: Optional[int] = None
     # Whether a prediction writer gathers unless it is told not to
     _gathers_predictions = False
     _ranks: Optional[_Ranks] = None

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from typing import Any, Optional
 
 import lightning.pytorch as pl
+from lightning.fabric.utilities.rank_shares import _shares, _undo_shares
 from lightning.fabric.utilities.ranks import _ranks_of
 from lightning.pytorch.loops.resuming.log_files import _open_without_deleting
 from lightning.pytorch.loops.resuming.preemption import _ending_like_a_signal
@@ -15,6 +16,8 @@ from lightning_tpu.graft import original
 
 def _call_and_handle_interrupt(trainer: "pl.Trainer", trainer_fn: Callable, *args: Any, **kwargs: Any) -> Any:
     strategy = trainer.strategy
+    for holder in (strategy.lightning_module, trainer.datamodule, *trainer.callbacks, *args) if _shares else ():
+        _undo_shares(holder, trainer.num_devices)
     if strategy._resumes_exactly and trainer.state.fn == TrainerFn.FITTING:
         given = inspect.signature(trainer_fn).bind(*args, **kwargs).arguments
         if given.get("ckpt_path") or trainer.ckpt_path:

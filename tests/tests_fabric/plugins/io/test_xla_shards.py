@@ -4,7 +4,7 @@ import signal
 import pytest
 import torch
 
-from lightning.fabric.plugins import XLACheckpointIO
+from lightning.fabric.plugins import TorchCheckpointIO, XLACheckpointIO
 from lightning.fabric.utilities.load import _load_distributed_checkpoint
 
 
@@ -64,6 +64,8 @@ def test_a_failed_save_leaves_the_old_shards(tmp_path, monkeypatch):
 
     plugin.save_checkpoint(_checkpoint(3.0), "a.ckpt")
     assert len(list(tmp_path.glob("a.ckpt/*/*.distcp"))) == 1
+    plugin.save_checkpoint(_checkpoint(3.0), "c.ckpt")
+    assert sorted(os.listdir()) == ["a.ckpt", "c.ckpt"]
 
 
 @pytest.mark.tpu
@@ -95,3 +97,12 @@ def test_a_file_stays_if_the_shards_cannot_take_its_place(tmp_path, monkeypatch)
         XLACheckpointIO(sharded=True).save_checkpoint(_checkpoint(2.0), path)
     assert os.listdir(path.parent) == ["a.ckpt"]
     _assert_holds(path, 1.0)
+
+
+@pytest.mark.tpu
+def test_keys_that_print_alike_keep_their_values(tmp_path):
+    values = iter(torch.arange(14.0).view(7, 2))
+    extra = {1: next(values), "1": next(values), 2: {"a": next(values)}, "2": next(values), "2.a": next(values)}
+    checkpoint = {"extra": {**extra, 3: [next(values)], "3": {"0": next(values)}}}
+    XLACheckpointIO(sharded=True).save_checkpoint(checkpoint, tmp_path / "a.ckpt")
+    torch.testing.assert_close(TorchCheckpointIO().load_checkpoint(tmp_path / "a.ckpt"), checkpoint)

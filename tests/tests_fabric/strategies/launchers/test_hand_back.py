@@ -11,10 +11,12 @@ import itertools
 import multiprocessing
 import queue
 import random
+import sqlite3
 import sys
 import threading
 import types
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -41,7 +43,7 @@ def _hand_back(function, *roots):
     def work():
         torch.set_num_threads(1)
         job.run()
-        job._rank_data = set()
+        job._refused = {}
         theirs.send(job.collect(classes))
 
     worker = multiprocessing.get_context("fork").Process(target=work)
@@ -113,6 +115,22 @@ def _set_value(obj):
     obj.value = 7
 
 
+def _value(obj):
+    return getattr(obj, "value", None)
+
+
+def _add_marked_tensor(items):
+    items.append(torch.ones(1))
+    _set_value(items[-1])
+
+
+class Name(str):
+    pass
+
+
+OUTSIDER = Holder()
+
+
 def _next_of_copy(obj):
     return next(copy.copy(obj))
 
@@ -164,11 +182,21 @@ LEAVES = {
     "iterator": (lambda: iter([1, 2, 3]), next, _next_of_copy),
     "count": (itertools.count, next, repr),
     "image": (_image, lambda obj: obj.putpixel((0, 0), 9), lambda obj: obj.tobytes()),
+    "memoryview": (lambda: memoryview(bytearray(1)), _set(0, 1), list),
+    "record": (lambda: np.zeros(1, [("a", int)])[0], _set("a", 1), lambda obj: obj["a"]),
+    "class's list": (lambda: type("Log", (), {"rows": []})(), lambda obj: obj.rows.append(1), lambda obj: obj.rows[:]),
+    "marked tensor": (list, _add_marked_tensor, lambda obj: [item.value for item in obj]),
+    "marked local": (threading.local, _set_value, _value),
+    "marked ordered": (collections.OrderedDict, _set_value, _value),
+    "marked string": (Name, _set_value, _value),
+    "marked function": (lambda: lambda: None, _set_value, _value),
+    "weak set": (weakref.WeakSet, lambda obj: obj.add(OUTSIDER), len),
+    "live": (lambda: Holder(connection=sqlite3.connect(":memory:", check_same_thread=False)), _set_value, _value),
     "generator": (_numbers, next, lambda obj: obj.gi_frame.f_lasti),
     "simple queue": (queue.SimpleQueue, lambda obj: obj.put(1), lambda obj: obj.qsize()),
 }
-REPLACED = {"count"}
-UNPICKLABLE = {"generator", "simple queue"}
+REPLACED = {"count", "iterator"}
+UNPICKLABLE = {"generator", "simple queue", "own reduce", "weak set", "live"}
 Pair = collections.namedtuple("Pair", "first second")
 # How to put an object into another, and to find it there
 NESTS = [
@@ -441,3 +469,39 @@ def test_a_counter_comes_back_where_it_stood(start):
     holder, twin = types.SimpleNamespace(counter=itertools.count(*start)), itertools.count(*start)
     assert _hand_back(lambda: next(holder.counter), holder) == (next(twin), [])
     assert list(itertools.islice(holder.counter, 2)) == list(itertools.islice(twin, 2))
+
+
+def _allocations(items):
+    return {item.untyped_storage().data_ptr(): item.untyped_storage().nbytes() for item in items}
+
+
+def test_views_stay_views():
+    root = Holder(table=torch.zeros(4, 3), grid=np.zeros((4, 3)))
+
+    def hook():
+        series, values = torch.arange(5000.0), np.arange(5000.0)
+        root.windows, root.wide = list(series.unfold(0, 500, 1)), torch.ones(2).expand(10**5, 2)
+        root.slices = [values[start : start + 500][::-1] for start in range(100)]
+        root.column, root.row, root.far = root.table[:, 1], root.grid[2], torch.zeros(10**6)[[5]].view(())
+
+    assert _hand_back(hook, root) == (None, [])
+    assert list(_allocations(root.windows).values()) == [20_000]
+    assert (root.windows[7][0], root.slices[7][0], root.wide.stride()) == (7, 506, (0, 1))
+    assert np.shares_memory(root.slices[0], root.slices[99])
+    root.column += 1
+    root.row += 1
+    assert (root.table.sum(), root.grid.sum()) == (4, 3)
+
+
+def test_a_row_of_a_table_that_stays_behind_comes_alone():
+    table, root = torch.zeros(10**6, 2), Holder()
+    _hand_back(lambda: vars(root).update(rows=[table[0], table[-1]]), root)
+    assert list(_allocations(root.rows).values()) == [8, 8]
+
+
+def test_an_object_that_pickles_itself_comes_back_whole():
+    scaler = pytest.importorskip("sklearn.preprocessing").StandardScaler()
+    root = Holder(scaler=scaler)
+    assert _hand_back(lambda: scaler.fit([[1.0], [3.0]]) and None, root) == (None, [])
+    assert root.scaler is scaler
+    assert scaler.transform([[3.0]]).tolist() == [[1.0]]

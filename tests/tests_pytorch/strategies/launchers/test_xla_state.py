@@ -139,7 +139,7 @@ def test_save_checkpoint_after_fit(tmp_path):
         trainer.test(model, batches(1), verbose=False)
         checkpoints.append(torch.load(tmp_path / "after.ckpt", weights_only=True))
     ours, expected = checkpoints
-    assert ours.keys() == expected.keys()
+    assert ours.keys() - {"exact_resume"} == expected.keys()
     assert (ours["epoch"], ours["global_step"], ours["loops"]) == (2, 4, expected["loops"])
     torch.testing.assert_close(ours["state_dict"], expected["state_dict"], **CLOSE)
     torch.testing.assert_close(ours["optimizer_states"][0]["state"], expected["optimizer_states"][0]["state"], **CLOSE)

@@ -5,14 +5,14 @@ from typing_extensions import override
 from lightning.fabric.plugins.io import xla as upstream
 from lightning.fabric.utilities.types import _PATH
 from lightning.fabric.utilities.xla.host_copy import _save_file
-from lightning.fabric.utilities.xla.sharded_checkpoints import _is_folder_of_shards, _load_shards, _save_shards
+from lightning.fabric.utilities.xla.sharded_checkpoints import _save_shards
 from lightning_tpu.graft import Amend, original
 
 
 class XLACheckpointIO(upstream.XLACheckpointIO, metaclass=Amend):
     """
     Args:
-        sharded: Whether to save a folder in the format of ``torch.distributed.checkpoint``. Both kinds load.
+        sharded: Whether to save a folder in the format of ``torch.distributed.checkpoint``.
 
     """
 
@@ -28,10 +28,3 @@ class XLACheckpointIO(upstream.XLACheckpointIO, metaclass=Amend):
             return super().save_checkpoint(checkpoint, path, storage_options)  # which refuses them
         upstream.log.debug(f"Saving checkpoint: {path}")
         return _save_shards(checkpoint, path) if self._saves_shards else _save_file(checkpoint, path)
-
-    @override
-    def load_checkpoint(self, path: _PATH, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        load = super().load_checkpoint
-        if _is_folder_of_shards(path):
-            return _load_shards(path, lambda file: load(file, *args, **kwargs))
-        return load(path, *args, **kwargs)

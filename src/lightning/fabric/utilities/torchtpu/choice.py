@@ -1,6 +1,7 @@
 """Turns what a script has asked for into TorchTPU's version of it."""
 
 import importlib.util
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from lightning.fabric.utilities.rank_zero import rank_zero_info, rank_zero_warn
 from lightning.fabric.utilities.torchtpu.joining import _host_count
 from lightning.fabric.utilities.torchtpu.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.torchtpu.patches.layers import _gather_in_step, _is_one_of_several
-from lightning.fabric.utilities.torchtpu.runtime import _TORCHTPU_AVAILABLE
+from lightning.fabric.utilities.torchtpu.runtime import _TORCHTPU_AVAILABLE, _chip_count
 from lightning.fabric.utilities.torchtpu.slowness import _TORCHTPU_STEP_WATCH
 
 
@@ -19,6 +20,17 @@ def _choose_torchtpu(connector: Any, accelerator_class: type) -> None:
     if _means_torchtpu(connector._accelerator_flag):
         connector._accelerator_flag = accelerator_class()
         connector._strategy_flag = _strategy_without_xla(connector._strategy_flag)
+
+
+def _take_chosen_chip(connector: Any, accelerator_class: type) -> None:
+    """Turns ``devices=[i]`` into one device, and leaves ``i`` for the strategy."""
+    chosen = re.fullmatch(r"\[(\d+)]|\((\d+),\)|(\d+),", str(connector._devices_flag))
+    if chosen and isinstance(connector._accelerator_flag, accelerator_class):
+        if (index := int(chosen[chosen.lastindex or 0])) >= _chip_count():
+            raise ValueError(
+                f"This TPU has the chips 0 to {_chip_count() - 1}. Got `devices={connector._devices_flag!r}`."
+            )
+        connector._devices_flag, connector._chosen_chip = 1, index
 
 
 def _means_torchtpu(accelerator: Any) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from lightning_utilities.core.imports import RequirementCache
 
+from lightning.fabric.utilities.one_chip import _claim_chip, _share_claimed_chip
+
 _TORCHTPU_AVAILABLE = RequirementCache("torch_tpu")
 
 
@@ -65,3 +67,12 @@ def _refuse_running_runtime() -> None:
         " Restart the process or the notebook's kernel, and leave that to Lightning's hooks or the launched function."
         " Or go on in this process with `devices=1`."
     )
+
+
+def _open_chip(index: int) -> None:
+    """For ``devices=[index]``. A process has one chip."""
+    if _is_running():
+        _share_claimed_chip(index)
+    else:
+        _claim_chip(index)
+        torch.empty(0, device=_device())

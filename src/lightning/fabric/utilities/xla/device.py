@@ -6,6 +6,8 @@ from typing import Any, Optional, Union
 
 import torch
 
+from lightning.fabric.utilities.one_chip import _claim_chip, _has_claimed_chip, _share_claimed_chip
+
 _RANK_STRIDE = 0x9E3779B97F4A7C15  # keeps the ranks of one seed apart from those of the next
 _waiting_seed: Optional[int] = None
 
@@ -89,6 +91,23 @@ def _launched_index() -> int:
     import torch_xla.runtime as xr
 
     return torch_xla.device().index if xr.world_size() > 1 else 0
+
+
+def _open_core(index: int) -> torch.device:
+    """The device for ``devices=[index]``. If a thread asks first, others may follow, so all chips are opened."""
+    from torch_xla._internal import tpu
+
+    cores = tpu.num_logical_cores_per_chip() if tpu.num_available_chips() else 1
+    if (
+        not _is_runtime_running()
+        and threading.current_thread() is threading.main_thread()
+        and tpu.num_available_chips()
+    ):
+        _claim_chip(index // cores)
+    if not _has_claimed_chip():
+        return _name_device(index, True)
+    _share_claimed_chip(index // cores)
+    return torch.device("xla", index % cores)
 
 
 def _use_device(device: torch.device) -> None:

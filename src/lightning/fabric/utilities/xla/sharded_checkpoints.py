@@ -1,16 +1,19 @@
-"""A checkpoint as a folder in the format of ``torch.distributed.checkpoint``.
+"""Saves a checkpoint as a folder of shards, which ``shard_folders.py`` describes.
 
 Each save writes into a subfolder of its own, and then replaces ``.metadata``, which points there. So a failure leaves
-the old checkpoint. Beside the shards lies the checkpoint's outline, in which meta tensors stand for the real ones.
+the old checkpoint.
 
 """
 
-import copy
+import functools
+import glob
 import os
 import pickle
 import posixpath
+import shutil
 import uuid
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -19,22 +22,18 @@ from fsspec.implementations.local import LocalFileSystem
 from torch import Tensor
 
 from lightning.fabric.utilities.atomic_file import _open_atomically
+from lightning.fabric.utilities.shard_folders import (
+    _INDEX,
+    _OUTLINE,
+    _PREFIX,
+    _is_folder_of_shards,
+    _map_tensors,
+    _read_index,
+)
 from lightning.fabric.utilities.types import _PATH
 from lightning.fabric.utilities.xla.host_copy import _save_from_host
 
-_INDEX, _OUTLINE, _PLAIN_VALUES, _PREFIX = ".metadata", "outline.pt", "meta.pt", "shards-"
-
-
-def _is_folder_of_shards(path: _PATH) -> bool:
-    fs, location = url_to_fs(str(path))
-    return fs.isfile(f"{location}/{_INDEX}")
-
-
-def _current_subfolder(path: _PATH) -> str:
-    from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader
-
-    index: Any = FsspecReader(str(path)).read_metadata()
-    return index.storage_meta.modules[0]
+_PLAIN_VALUES = "meta.pt"
 
 
 def _save_shards(checkpoint: dict[str, Any], path: _PATH) -> None:
@@ -43,18 +42,46 @@ def _save_shards(checkpoint: dict[str, Any], path: _PATH) -> None:
     # A local folder can appear whole
     is_staged = isinstance(fs, LocalFileSystem) and not _is_folder_of_shards(path)
     folder = f"{posixpath.dirname(path)}/.{name}.partial" if is_staged else str(path)
+    if isinstance(fs, LocalFileSystem):
+        _remove_abandoned(os.path.dirname(location))
     try:
-        _write(checkpoint, folder, name)
-        if is_staged:
-            _move_folder(url_to_fs(folder)[1], location)
+        with _locked(url_to_fs(folder)[1], must_lock=False) if is_staged else nullcontext():
+            _write(checkpoint, folder, name)
+            if is_staged:
+                _move_folder(url_to_fs(folder)[1], location)
     except BaseException:
         partial = folder if is_staged else f"{folder}/{name}"
-        if fs.exists(partial) and (is_staged or _current_subfolder(path) != name):
+        if fs.exists(partial) and (is_staged or not _is_current(path, name)):
             fs.rm(partial, recursive=True)
         raise
     for other in fs.ls(location, detail=False):
         if posixpath.basename(other).startswith(_PREFIX) and posixpath.basename(other) != name:
             fs.rm(other, recursive=True)
+
+
+def _is_current(path: _PATH, name: str) -> bool:
+    return _is_folder_of_shards(path) and _read_index(path).storage_meta.modules == [name]
+
+
+def _remove_abandoned(parent: str) -> None:
+    """The folders of saves that were killed. One that is under way holds a lock on its own."""
+    for folder in glob.glob(f"{glob.escape(parent)}/.{_PREFIX}*.partial"):
+        with suppress(OSError), _locked(folder):
+            shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: str, must_lock: bool = True) -> Iterator[None]:
+    import fcntl
+
+    os.makedirs(folder, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with nullcontext() if must_lock else suppress(OSError):  # not every file system has locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _move_folder(source: str, target: str) -> None:
@@ -74,18 +101,18 @@ def _move_folder(source: str, target: str) -> None:
 def _write(checkpoint: dict[str, Any], folder: str, name: str) -> None:
     import torch.distributed.checkpoint as dcp
     import torch_xla
-    from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
+    from torch.distributed.checkpoint._fsspec_filesystem import FsspecWriter
     from torch_xla.experimental.distributed_checkpoint import SPMDSavePlanner
 
     tensors: dict[str, Any] = {}
-    outline = _exchange(checkpoint, tensors, lambda tensor: (tensor.detach(), _like(tensor, "meta")))
+    outline = _map_tensors(checkpoint, functools.partial(_take_out, tensors, set()))
     if torch_xla._XLAC._xla_runtime_is_initialized():
         torch_xla.sync()  # only what has been computed has shards
     dcp.save(tensors, storage_writer=FsspecWriter(f"{folder}/{name}"), planner=SPMDSavePlanner(), no_dist=True)
-    index: Any = FsspecReader(f"{folder}/{name}").read_metadata()
+    index: Any = _read_index(f"{folder}/{name}")
     for item in index.storage_data.values():
         item.relative_path = f"{name}/{item.relative_path}"
-    # Lightning's `consolidate_checkpoint` joins these with the tensors
+    # Where Lightning's own folders have what is no tensor
     plain = {key: value for key, value in checkpoint.items() if str(key) not in tensors}
     for content, file_name in ((outline, f"{name}/{_OUTLINE}"), (plain, _PLAIN_VALUES)):
         with _open_atomically(f"{folder}/{file_name}") as file:
@@ -95,30 +122,13 @@ def _write(checkpoint: dict[str, Any], folder: str, name: str) -> None:
         pickle.dump(index, file)
 
 
-def _load_shards(path: _PATH, load_file: Callable[[str], Any]) -> dict[str, Any]:
-    """Joins the shards on the host, so they may come from any mesh."""
-    import torch.distributed.checkpoint as dcp
-    from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader
-
-    tensors: dict[str, Any] = {}
-    outline = load_file(f"{path}/{_current_subfolder(path)}/{_OUTLINE}")
-    checkpoint = _exchange(outline, tensors, lambda stand_in: (tensor := _like(stand_in, "cpu"), tensor))
-    dcp.load(tensors, storage_reader=FsspecReader(str(path)), no_dist=True)
-    return checkpoint
-
-
-def _like(tensor: Tensor, device: str) -> Tensor:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
-
-
-def _exchange(data: Any, taken: dict[str, Any], split: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Any:
-    """Copies nested dicts and lists. ``split`` gives what ``taken`` and the copy get in the place of a tensor."""
-    data = copy.copy(data)
-    for key, value in list(data.items() if isinstance(data, dict) else enumerate(data)):
-        if type(value) is Tensor and value.layout == torch.strided and value.numel():
-            taken[str(key)], data[key] = split(value)
-        elif isinstance(value, (dict, list)):
-            inner: dict[str, Any] = {}
-            data[key] = _exchange(value, inner, split)
-            taken.update({str(key): inner} if inner else {})
-    return data
+def _take_out(tensors: dict[str, Any], names: set[str], keys: tuple[str, ...], tensor: Tensor) -> Tensor:
+    """Shards go by their keys as text. A tensor whose name is taken, as by ``1`` for ``"1"``, stays in the outline."""
+    for key in keys[:-1]:
+        if not isinstance(tensors := tensors.setdefault(key, {}), dict):
+            return tensor
+    if keys[-1] in tensors or ".".join(keys) in names:
+        return tensor
+    names.add(".".join(keys))
+    tensors[keys[-1]] = tensor.detach()
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")

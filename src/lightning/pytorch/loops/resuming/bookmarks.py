@@ -51,6 +51,8 @@ class _Bookmark(_LoaderState):
     """Stands in for a training loader, and counts what its current pass has given."""
 
     _next: Optional[_ResumablePass] = None
+    # What the pass was resumed from, until it gives a batch. The loader may have read that batch already.
+    _resumed_from: Optional[dict[str, Any]] = None
     _taken = 0  # since the batches that the pass has skipped
     _step = 0  # since its start
 
@@ -60,6 +62,7 @@ class _Bookmark(_LoaderState):
     def __iter__(self) -> Iterator:
         resumed, self._next = self._next, None
         current = self._sources.current = resumed or _ResumablePass(self._sources)
+        self._resumed_from = self._resumed_from if resumed else None
         self._taken, self._step = self._taken if resumed else 0, current.first_step
         current.start["was open"] = getattr(self._shared, "_opened", None) is not None
         with _drawing_from(None):
@@ -71,19 +74,19 @@ class _Bookmark(_LoaderState):
             parts = current.ordering(self._loader)
             with _overriding(self._loader, **parts) if parts else nullcontext():
                 batches = current.rest(current.open(self._loader))
-        batches = self._from_first(batches, current)
+        opens_late = self._shared is not None or not (current.has_indices or current.continues)
+        batches = self._from_first(batches, current) if opens_late else batches
         # What opens only with its first batch must do so before the generators are set for the next step
-        is_lazy = self._shared is not None or not isinstance(self._given, DataLoader) or not current._has_indices
-        return self._count(_started(batches) if is_lazy and "first batch" in current.start else batches)
+        return self._count(_started(batches) if opens_late and "first batch" in current.start else batches)
 
     def _from_first(self, batches: Iterator, current: _ResumablePass) -> Iterator:
-        if self._shared is not None or not current._has_indices:
-            with _drawing_from(None):
-                current.mark("first batch", with_sources=not current._continues)
+        with _drawing_from(None):
+            current.mark("first batch", with_sources=not current.continues)
         yield from batches
 
     def _count(self, batches: Iterator) -> Iterator:
         for batch in batches:
+            self._resumed_from = None
             self._taken += 1
             self._step += 1
             yield batch
@@ -103,6 +106,8 @@ class _Bookmark(_LoaderState):
 
     def save(self, unused: int) -> dict[str, Any]:
         """``unused`` of the batches that have been taken are to be given again."""
+        if self._resumed_from is not None:
+            return self._resumed_from
         current, shared = self._sources.current, self._shared
         saved = {**self.read(), "layout": self._layout(), "start": current.start, "skipped": current.skipped}
         saved.update(taken=max(0, self._taken - unused), step=max(0, self._step - unused), has_ended=current.has_ended)
@@ -140,6 +145,7 @@ class _Bookmark(_LoaderState):
         self._next = _ResumablePass(self._sources, start, skipped, continues)
         self._next.first_step, self._taken = saved["step"], saved["taken"] if continues else 0
         if continues:
+            self._resumed_from = saved
             self._next.saved_streams, self._next.has_ended = saved.get("streams"), saved["has_ended"]
 
     def _drop_early_pass(self, saved: dict[str, Any]) -> None:
@@ -236,7 +242,8 @@ class _Bookmarks:
             _set_sampler_epoch(each._loader, self._loop.epoch_progress.current.processed)
             each.resume(its if is_same else {**its, "taken": max(0, its["taken"] - len(held))}, batches)
         done = None if is_same else max(each.steps_done(fetcher.length) for each in self._each)
-        iter(fetcher)
+        with _overriding(fetcher, prefetch_batches=0) if held and is_same else nullcontext():
+            iter(fetcher)
         if held and is_same:
             fetcher.batches[:0] = held
             fetcher.fetched += len(held)

@@ -163,7 +163,7 @@ def _inspect(path: str, version: Optional[str], experiments: set[str]) -> Option
     """A ``last.ckpt`` without a label comes from another accelerator, or from an earlier release."""
     fs, location = url_to_fs(path)
     with suppress(OSError, zipfile.BadZipFile, StopIteration):
-        location = f"{location}/meta.pt" if fs.isdir(location) else location
+        location = f"{location}/meta.pt" if fs.isfile(f"{location}/.metadata") else location
         with fs.open(location, "rb") as file, zipfile.ZipFile(file) as archive:
             outline = archive.read(next(name for name in archive.namelist() if name.endswith("/data.pkl")))
         if label := _LABEL.search(outline):

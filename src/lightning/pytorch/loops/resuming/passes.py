@@ -67,9 +67,9 @@ class _ResumablePass(_Pass):
     def __init__(
         self, sources: _Sources, start: Optional[dict[str, Any]] = None, skipped: int = 0, continues: bool = False
     ) -> None:
-        self._sources, self._earlier, self._continues = sources, start or {}, continues
+        self._sources, self._earlier, self.continues = sources, start or {}, continues
         self.start, self.skipped = dict(self._earlier), skipped
-        self._has_indices = False
+        self.has_indices = False
 
     def mark(self, moment: str, with_sources: bool = True) -> None:
         if moment not in self._earlier:
@@ -93,11 +93,11 @@ class _ResumablePass(_Pass):
             self.mark("first indices")
             yield from self._skip(agree(batches), "indices", _first_indices)
 
-        self._has_indices = True
+        self.has_indices = True
         self.mark("order")
         batches = iter(order)
         # A resumed pass must have drawn its order before the generators are set for the next step
-        return _started(read()) if "first indices" in self._earlier and not self._continues else read()
+        return _started(read()) if "first indices" in self._earlier and not self.continues else read()
 
     @override
     def open(self, loader: Any, streams: Optional[_Streams] = None, noise_rank: Optional[int] = None) -> Iterator:
@@ -119,7 +119,7 @@ class _ResumablePass(_Pass):
 
     @override
     def rest(self, batches: Iterator) -> Iterator:
-        if self._has_indices or self._continues:
+        if self.has_indices or self.continues:
             return batches
         if self.skipped > _LONG_REPLAY:
             rank_zero_info(

@@ -4,7 +4,6 @@ Whatever is no number, string or ``None`` becomes a tuple that begins with the n
 
 """
 
-import random
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container
 from contextlib import suppress
@@ -15,18 +14,12 @@ import torch
 from torch import Tensor
 
 from lightning.fabric.utilities.describing import _checksum_of
+from lightning.fabric.utilities.generator_states import _generator_state, _is_generator, _set_generator_state
 
 _SCALARS = (type(None), bool, int, float, str)
 _SEQUENCES = {cls.__name__: cls for cls in (list, tuple, set)}
 _MAPPINGS = {cls.__name__: cls for cls in (dict, OrderedDict, Counter)}
 _FACTORIES = {cls.__name__: cls for cls in (list, dict, set, int, float)}
-# How to read and to set the state of each kind of generator
-_GENERATORS: dict[type, tuple[Callable, Callable]] = {
-    torch._C.Generator: (torch._C.Generator.get_state, torch._C.Generator.set_state),
-    random.Random: (random.Random.getstate, random.Random.setstate),
-    np.random.RandomState: (np.random.RandomState.get_state, np.random.RandomState.set_state),
-    np.random.Generator: (lambda it: it.bit_generator.state, lambda it, to: setattr(it.bit_generator, "state", to)),
-}
 
 
 def _to_plain(value: Any) -> Any:
@@ -86,16 +79,15 @@ class _Changes:
         return {
             name: value
             for name, value in getattr(self._obj, "__dict__", {}).items()
-            if _kind_of_generator(value)
+            if _is_generator(type(value))
             or ((self._names is None or name in self._names) and (not self._scalars_only or type(value) in _SCALARS))
         }
 
     def read(self) -> dict[str, Any]:
         found = {}
         for name, value in self._attributes().items():
-            if kind := _kind_of_generator(value):
-                with suppress(NotImplementedError):  # the system's has no state
-                    found[name] = ("generator", _to_plain(_GENERATORS[kind][0](value)))
+            if _is_generator(type(value)):
+                found[name] = ("generator", _to_plain(_generator_state(value)))
             elif self._has_changed(name, value):
                 with suppress(TypeError):
                     found[name] = ("value", _to_plain(value))
@@ -111,12 +103,8 @@ class _Changes:
         for name, (kind, plain) in saved.items():
             if kind == "value":
                 vars(self._obj)[name] = _from_plain(plain, send)
-            elif cls := _kind_of_generator(generator := vars(self._obj).get(name)):
-                _GENERATORS[cls][1](generator, _from_plain(plain))
-
-
-def _kind_of_generator(value: Any) -> Optional[type]:
-    return next((cls for cls in _GENERATORS if issubclass(type(value), cls)), None)
+            elif _is_generator(type(generator := vars(self._obj).get(name))):
+                _set_generator_state(generator, _from_plain(plain))
 
 
 def _stamp(value: Any) -> Any:

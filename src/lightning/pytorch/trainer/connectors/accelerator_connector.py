@@ -3,7 +3,13 @@ from typing import Optional, Union
 
 from lightning.fabric.connector import _PRECISION_INPUT
 from lightning.fabric.utilities.ddp_flag import _replace_ddp
-from lightning.fabric.utilities.torchtpu.choice import _choose_torchtpu, _is_mixed, _move_to_torchtpu, _require_own
+from lightning.fabric.utilities.torchtpu.choice import (
+    _choose_torchtpu,
+    _is_mixed,
+    _move_to_torchtpu,
+    _require_own,
+    _take_chosen_chip,
+)
 from lightning.pytorch.accelerators import Accelerator, XLAAccelerator
 from lightning.pytorch.accelerators.torchtpu import TorchTPUAccelerator
 from lightning.pytorch.plugins import _PLUGIN_INPUT, MixedPrecision, Precision
@@ -30,6 +36,8 @@ _ON_TORCHTPU: dict[type, type] = {
 
 
 class _AcceleratorConnector(upstream._AcceleratorConnector, metaclass=Amend):
+    _chosen_chip: Optional[int] = None
+
     def _check_config_and_set_final_flags(
         self,
         strategy: Union[str, Strategy],
@@ -54,6 +62,7 @@ class _AcceleratorConnector(upstream._AcceleratorConnector, metaclass=Amend):
 
     def _set_parallel_devices_and_init_accelerator(self) -> None:
         _choose_torchtpu(self, TorchTPUAccelerator)
+        _take_chosen_chip(self, TorchTPUAccelerator)
         original(_AcceleratorConnector._set_parallel_devices_and_init_accelerator)(self)
 
     def _check_strategy_and_fallback(self) -> None:
@@ -71,3 +80,9 @@ class _AcceleratorConnector(upstream._AcceleratorConnector, metaclass=Amend):
             if _is_mixed(self._precision_plugin_flag, self._precision_flag, MixedPrecision):
                 return MixedPrecision("bf16-mixed", "tpu")
         return original(_AcceleratorConnector._check_and_init_precision)(self)
+
+    def _lazy_init_strategy(self) -> None:
+        is_chosen = isinstance(self._devices_flag, (list, tuple)) and len(self._devices_flag) == 1
+        if (index := self._devices_flag[0] if is_chosen else self._chosen_chip) is not None:  # type: ignore[index]
+            self.strategy._chosen_core = index
+        original(_AcceleratorConnector._lazy_init_strategy)(self)

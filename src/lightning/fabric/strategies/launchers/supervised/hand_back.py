@@ -24,6 +24,7 @@ from torch.utils.data import DataLoader
 from lightning.fabric.strategies.launchers.supervised import pickling, watches
 from lightning.fabric.strategies.launchers.supervised.pickling import _Classes, _Pickled
 from lightning.fabric.strategies.launchers.supervised.snapshot import _MODULE_TABLES, _Place, _Snapshot
+from lightning.fabric.strategies.launchers.supervised.views import _Views
 from lightning.fabric.strategies.launchers.supervised.watches import _Change, _data_of
 
 
@@ -41,6 +42,7 @@ class _Table:
         self._objects, self.known = snapshot.objects, snapshot.known
         self._classes = classes
         self._further: list[Any] = []
+        self._snapshot = snapshot
 
     def __getitem__(self, number: int) -> Any:
         if number >= 0:
@@ -59,8 +61,12 @@ class _Table:
 
     def dumps(self, obj: Any) -> _Pickled:
         """Raises if ``obj`` can't be pickled, or not be loaded again."""
-        data, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
-        _StateSender(data, buffers, self.known, self.aliases).dump(obj)
+        views = _Views(self._snapshot.shared_memory())
+        for views.is_second_pass in (False, True):
+            data, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
+            _StateSender(data, buffers, self.known, self.aliases, views).dump(obj)
+            if not views.needs_second_pass:
+                break
         self.loads(_Pickled(data.getvalue(), [buffer.raw() for buffer in buffers]))
         return _Pickled(data.getvalue(), buffers)
 
@@ -283,9 +289,11 @@ def _state_of(module: Module) -> Any:
 
 
 class _StateSender(pickling._Sender):
-    def __init__(self, file: io.BytesIO, buffers: list, known: dict[int, int], aliases: dict[int, int]) -> None:
+    def __init__(
+        self, file: io.BytesIO, buffers: list, known: dict[int, int], aliases: dict[int, int], views: _Views
+    ) -> None:
         super().__init__(file, buffers, known)
-        self._aliases = aliases
+        self._aliases, self._views = aliases, views
 
     def persistent_id(self, obj: Any) -> Optional[int]:
         if type(obj) in (str, int, float):
@@ -296,6 +304,8 @@ class _StateSender(pickling._Sender):
         cls = type(obj)
         if cls is weakref.ref and obj() is None:
             return weakref.ref, (pickling._Reduced(set, ()),)
+        if cls is weakref.ref and obj.__callback__ is not None and self.persistent_id(obj()) is None:
+            raise pickle.PicklingError("a weak container would not keep the copy of a new member alive")
         if issubclass(cls, Module) and is_parametrized(obj):  # torch refuses to pickle the class that it has made
             return pickling._reduce_attributes(obj, vars(obj))
         if issubclass(cls, DataLoader):
@@ -306,7 +316,15 @@ class _StateSender(pickling._Sender):
             raise pickle.PicklingError("it holds a memory-mapped array")
         if issubclass(cls, Tensor) and is_lazy(obj):
             return cls, (obj.requires_grad, None, obj.dtype)
-        return super().reducer_override(obj)
+        reduced = (self._views.reduce(obj) if cls in (Tensor, np.ndarray) else None) or super().reducer_override(obj)
+        marks = (
+            {name: value for name, value in vars(obj).items() if name[0] != "_"} if cls in (Tensor, Parameter) else {}
+        )
+        return (
+            (*reduced, marks, None, None, pickling._set_attributes)
+            if marks and type(reduced) is tuple and len(reduced) == 2
+            else reduced
+        )
 
 
 class _ClassByValue:

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import compress
 from typing import Any, Optional
 
@@ -11,15 +12,18 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 from torch.utils.hooks import RemovableHandle
 
+from lightning.fabric.strategies.launchers.supervised import rank_data
 from lightning.fabric.strategies.launchers.supervised.board import _RankProgress, _spans_hosts, _speaks_for_host
 from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.strategies.launchers.supervised.hand_back import _HandBack, _Packer, _unpack
-from lightning.fabric.strategies.launchers.supervised.host_collectives import _gather_on_host
-from lightning.fabric.strategies.launchers.supervised.pickling import _Classes
+from lightning.fabric.strategies.launchers.supervised.host_collectives import _exchange_on_host, _gather_on_host
+from lightning.fabric.strategies.launchers.supervised.pickling import _Classes, _loads
 from lightning.fabric.strategies.launchers.supervised.random_state import _continue_streams, _seed_for_devices
-from lightning.fabric.strategies.launchers.supervised.rank_data import _differing, _sample_data
-from lightning.fabric.strategies.launchers.supervised.snapshot import _Snapshot
+from lightning.fabric.strategies.launchers.supervised.snapshot import _MODULE_TABLES, _Snapshot
 from lightning.fabric.utilities.apply_func import move_data_to_device
+from lightning.fabric.utilities.data import sized_len
+from lightning.fabric.utilities.metric_states import _fed_states
+from lightning.fabric.utilities.rank_shares import _ABSENT, _keep_share, _shares_of
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 from lightning.fabric.utilities.seed import _collect_rng_states
 
@@ -53,7 +57,12 @@ class _Job:
         roots = sorted(stateful, key=lambda obj: not isinstance(obj, Module))
         roots = list({id(obj): obj for obj in (*roots, *(_optimizers_of(roots) if self.may_train() else ()))}.values())
         self.snapshot = _Snapshot(roots, [*constants, *self.loggers], self.ignores)
-        self._rank_data: Optional[set[tuple[int, str]]] = None
+        holders = rank_data._holders(roots).values()
+        self._shares = [(holder, *found) for holder in holders for found in _shares_of(holder)]
+        self._before = {id(root): dict(vars(root)) for root in roots if self.set_up_in(root)}
+        # Why each attribute that stays behind does, and the other ranks' values of the others that differ
+        self._refused: Optional[dict[tuple[int, str], str]] = None
+        self._new_shares: dict[rank_data._Key, dict[int, Any]] = {}
         self.device_seed = _seed_for_devices()
         self._random_states: Optional[dict[str, Any]] = None
         self.result: Any = None
@@ -67,6 +76,20 @@ class _Job:
     def ignores(holder: Any, attribute: str) -> bool:
         """Whether an attribute of a stateful object stays as it is in the main process."""
         return False
+
+    def set_up_in(self, root: Any) -> set[str]:
+        """The names of the attributes with which a root prepares a stage."""
+        return set()
+
+    def take_own_shares(self) -> None:
+        """Runs first, on every rank."""
+        rank, size = _current.progress.rank, _current.launch.world_size
+        for holder, name, share in self._shares:
+            if share.world_size == size and rank in share.others:
+                vars(holder).pop(name, None)
+                if share.others[rank] is not None:
+                    vars(holder)[name] = _loads(share.others[rank], [holder])
+        rank_data._leave_metrics_to_rank_zero(self.snapshot.roots, rank)
 
     def open_loggers(self) -> None:
         """Runs first, on the rank that then tells the main process where the logs are."""
@@ -97,24 +120,60 @@ class _Job:
     def compare_ranks(self) -> None:
         """Runs on every rank, once all have finished."""
         random_states = _collect_rng_states(include_cuda=False) if _current.progress.rank == 0 else None
-        own, name = (_sample_data(self.snapshot.roots), random_states), "comparison of the ranks' data"
+        roots, metrics = self.snapshot.roots, _fed_states(rank_data._synced_metrics(self.snapshot.roots))
+        data = {key for key, value in rank_data._attributes(roots) if rank_data._holds_data(value)}
+        own, name = (rank_data._sample_attributes(roots), data, bool(metrics), random_states), "comparison of the ranks"
+        samples, data_keys, have_metrics, states = zip(
+            *(_exchange_on_host(own, name) or _current.launch.backend.gather(own, name))
+        )
+        # Every host goes on from rank 0's streams, so that they still agree on a random split
+        self._random_states, differing = states[0], rank_data._differing(samples)
+        staying = differing & set().union(*data_keys)  # a copy for each rank could be too large
+        if len(samples) > 1 and (differing - staying or any(have_metrics)):
+            staying |= self._gather_shares(differing - staying, metrics)
+        self._refused = {(key[0], key[2]): "it differs from rank to rank" for key in staying if not key[1]}
+        if not _speaks_for_host():  # makes room for the main process's copy
+            for holder in rank_data._holders(roots).values():
+                new = [name for name, value in vars(holder).items() if id(value) not in self.snapshot.known]
+                vars(holder).update(dict.fromkeys(name for name in new if name not in _MODULE_TABLES))
+
+    def _gather_shares(self, keys: set[rank_data._Key], metrics: dict[str, Any]) -> set[rank_data._Key]:
+        """Returns those that some rank could not send."""
+        holders, own = rank_data._holders(self.snapshot.roots), {}
+        others = [*self.snapshot.roots, *self.snapshot.constants]
+        for key in keys:
+            with suppress(Exception):
+                own[key] = rank_data._pack_share(holders[key[:2]], key[2], others)
+        name = "gather of what differs between the ranks"
         if _spans_hosts():
-            gathered = _current.launch.backend.gather(own, name, _speaks_for_host())
+            gathered = _current.launch.backend.gather((own, metrics), name, _speaks_for_host())
         else:
-            gathered = _gather_on_host(own, name)
-        if gathered:  # every host goes on from rank 0's streams, so that they still agree on a random split
-            self._rank_data, self._random_states = _differing([samples for samples, _ in gathered]), gathered[0][1]
+            gathered = _gather_on_host((own, metrics), name)
+        if not gathered:
+            return set()
+        rank_data._merge_metrics(self.snapshot.roots, [its for _, its in gathered])
+        local = [progress.rank for progress in _current.launch.board.started[1:]]
+        sent = {key for key in keys if all(key in shares for shares, _ in gathered)}
+        self._new_shares = {key: {rank: gathered[rank][0][key] for rank in local} for key in sent}
+        return keys - sent
 
     def collect(self, classes: _Classes) -> _HandBack:
         """Packs the result and the state, in one worker and without a collective."""
-        if self._rank_data is None:
-            refused = dict.fromkeys(
-                _sample_data(self.snapshot.roots), "it may hold the failed rank's share of the data"
-            )
-        else:
-            refused = dict.fromkeys(self._rank_data, "it differs from rank to rank")
+        refused, roots = self._refused, self.snapshot.roots
+        if refused is None:
+            set_up = list(map(self.set_up_in, roots))
+            refused = {
+                (index, name): "it may hold the failed rank's share of the data"
+                for (index, path, name), value in rank_data._attributes(roots)
+                if not path
+                and (
+                    rank_data._holds_data(value)
+                    or (name in set_up[index] and sized_len(value) and not isinstance(value, str))
+                )
+            }
         values = {**self.extra_state(), _RESULT: self.result, "hook count": RemovableHandle.next_id}
         values["random streams"] = self._random_states
+        values["other ranks' values"] = self._new_shares, getattr(_current.launch, "world_size", 1)
         return _Packer(self.snapshot, classes).pack(values, refused)._replace(has_result=self.result is not None)
 
     def restore(self, hand_back: _HandBack, classes: _Classes, backend_name: str) -> None:
@@ -125,6 +184,7 @@ class _Job:
         if values.get("random streams"):
             _continue_streams(values["random streams"])
         self.restore_extra_state(values)
+        self._keep_shares(*values.get("other ranks' values", ({}, 1)))
         self.restored = bool(values)
         message = f"This could not be sent from the {backend_name} workers to the main process: {'; '.join(lost)}."
         if hand_back.has_result and _RESULT not in values:
@@ -135,6 +195,17 @@ class _Job:
                 f"{message} Here it is as it was before the run, and checkpoints that were saved during the run are"
                 " complete. To have the rest come back, delete the attribute at the end, for example in `teardown`."
             )
+
+    def _keep_shares(self, shares: dict[rank_data._Key, dict[int, Any]], world_size: int) -> None:
+        holders = rank_data._holders(self.snapshot.roots)
+        earlier = {(id(holder), name): share.before_setup for holder, name, share in self._shares}
+        for (*place, name), others in shares.items():
+            if (holder := holders.get(tuple(place))) is None:  # type: ignore[arg-type]
+                continue
+            names = self.set_up_in(holder) if id(holder) in self._before else set()
+            undone = [name, *(flag for flag in names if type(vars(holder).get(flag)) is bool)] if name in names else []
+            before = {each: self._before[id(holder)].get(each, _ABSENT) for each in undone}
+            _keep_share(holder, name, world_size, others, earlier.get((id(holder), name)) or before)
 
 
 def _optimizers_of(roots: list[Any]) -> list[Any]:

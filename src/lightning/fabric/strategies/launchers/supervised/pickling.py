@@ -14,13 +14,23 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Optional
 
 import cloudpickle  # type: ignore[import-untyped]
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from lightning.fabric.strategies.launchers.supervised.board import _tick
 from lightning.fabric.utilities.tensor_pickler import _is_local_code, _TensorPickler
 
-_RESOURCE_MODULES = ("_thread", "threading", "queue", "concurrent", "multiprocessing", "socket", "subprocess")
+_RESOURCE_MODULES = (
+    "_thread",
+    "threading",
+    "queue",
+    "concurrent",
+    "multiprocessing",
+    "socket",
+    "subprocess",
+    "sqlite3",
+)
 # The classes that this process has sent or received by value
 _whole_classes: weakref.WeakSet = weakref.WeakSet()
 
@@ -135,6 +145,8 @@ class _Sender(_CodePickler):
 
     def reducer_override(self, obj: Any) -> Any:
         _tick()
+        if type(obj) is torch.device and obj.type in ("xla", "tpu"):  # using it would start the reader's runtime
+            return torch.device, ("cpu",)
         if issubclass(type(obj), Optimizer):  # its `__getstate__` drops a subclass's attributes
             return _reduce_attributes(obj, {name: value for name, value in vars(obj).items() if name != "step"})
         return super().reducer_override(obj)

@@ -1,8 +1,16 @@
-"""Finds what a worker has changed in objects that it got through ``fork``."""
+"""Finds what a worker has changed in objects that it got through ``fork``.
+
+It looks inside the roots, modules, containers and plain objects. An object that is native or pickles itself counts as
+a whole. One that is live is left alone: it holds a connection, or is a library's and reaches a lock or a connection.
+
+"""
 
 import copyreg
+import dataclasses
 import datetime
 import decimal
+import functools
+import gc
 import io
 import logging
 import pathlib
@@ -16,7 +24,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from enum import Enum
-from itertools import chain, compress, count, repeat
+from itertools import chain, compress, count, islice, repeat
 from operator import eq, is_
 from typing import Any, NamedTuple
 
@@ -25,24 +33,32 @@ import torch
 from fsspec import AbstractFileSystem
 from torch import Tensor
 from torch.nn import Module, Parameter
+from torch.optim import Optimizer
 
 from lightning.fabric.strategies.launchers.supervised import watches
 from lightning.fabric.strategies.launchers.supervised.board import _tick
 from lightning.fabric.strategies.launchers.supervised.pickling import _is_resource
-from lightning.fabric.strategies.launchers.supervised.watches import _Change, _Watch
+from lightning.fabric.strategies.launchers.supervised.watches import _Change, _is_library_class, _is_own_class, _Watch
+from lightning.fabric.utilities.generator_states import _is_generator
 
 _ATOMS = (
     *(type(None), int, float, complex, str, bytes, range, type, Enum, re.Pattern, pathlib.PurePath, decimal.Decimal),
-    *(datetime.date, datetime.time, datetime.timedelta, np.generic, np.dtype, torch.dtype, torch.device),
+    *(datetime.date, datetime.time, datetime.timedelta, np.number, np.bool_, np.character),
+    *(np.datetime64, np.dtype, torch.dtype, torch.device),
 )
 _CONSTANTS = (*weakref.ProxyTypes, weakref.ref, types.ModuleType, logging.Logger, logging.Handler, AbstractFileSystem)
-_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinMethodType)
+_FUNCTIONS = (types.FunctionType, types.MethodType, types.BuiltinMethodType, functools.partial)
 _CONTAINERS = (OrderedDict, defaultdict, dict, list, set, deque, tuple, frozenset)
 _IN_MEMORY = (io.StringIO, io.BytesIO, queue.Queue, queue.SimpleQueue, threading.Event)
+# They pickle themselves, yet are no more than their attributes
+_OPEN = (Module, Optimizer, types.SimpleNamespace, weakref.WeakSet, queue.Queue, threading.Event, *_CONTAINERS, *_ATOMS)
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
+_REACH = 2000  # objects, within which a library's object is searched for a lock or a connection
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Condition, threading.Semaphore, threading.local)
 _MODULE_TABLES = frozenset(vars(Module()))  # a module's weights, submodules and hooks
 _FEW_TYPES = 3  # up to which a pass in C for each is faster than one in Python
 _BATCH = 512  # objects to a watch: a change in one has the others of its watch compared one by one
+_assigned: set[tuple[int, str]] = set()  # parameters, by their module's `id` and their name
 
 
 class _Place(NamedTuple):
@@ -107,7 +123,7 @@ class _Snapshot:
             for name, value in attributes.items():
                 if ignores(holder, name):
                     self._add([value])
-                elif id(value) not in self.known and not issubclass(type(value), _ATOMS):
+                elif id(value) not in self.known and not _is_atom(type(value)):
                     self._walk(place._replace(attribute=name), [value])
             self._keep(place, _python_watches(type(holder), [holder]))
         self._mark()
@@ -133,10 +149,6 @@ class _Snapshot:
         while True:
             found = [(place, change) for place, watch in self._watches for change in _ask(watch, known, replaced)]
             further = {id(change.target) for _, change in found if change.write is None}
-            # An object is rebuilt before any change is made, so it can't be built from parts that are yet to change
-            rebuilt = [change.target for _, change in found if change.write in (None, watches._write_rebuilt)]
-            parts = {id(part) for obj in rebuilt if not isinstance(obj, tuple) for part in watches._parts_of(obj)}
-            further |= {id(change.target) for _, change in found if id(change.target) in parts and _is_plain(change)}
             if not (further := further - replaced):
                 break
             # These can't be changed in place, which in turn changes whatever refers to them
@@ -162,11 +174,17 @@ class _Snapshot:
         taken &= self.known.keys()
         for module, before in self._parameters:
             for name, old in before.items():
-                new: Any = dict(module._parameters).get(name)
+                new: Any = None if (id(module), name) in _assigned else dict(module._parameters).get(name)
                 if type(old) is type(new) is Parameter and old.is_cpu and taken.isdisjoint((id(old), id(new))):
                     pairs[id(old)] = (old, new)
                     taken |= {id(old), id(new)}
         return [pair for pair in pairs.values() if id(pair[1]) not in self.known]
+
+    def shared_memory(self) -> list[Any]:
+        """The tensors and arrays that have stayed where they are in the main process."""
+        tensors = (each for _, watch in self._watches if type(watch) is watches._Tensors for each in watch.unmoved())
+        arrays = (each for _, watch in self._watches if type(watch) is watches._Arrays for each in watch.objects)
+        return [*tensors, *arrays]
 
     def _holds(self, place: _Place, change: _Change) -> bool:
         return change.target is self.objects[place.holder]
@@ -209,37 +227,58 @@ class _Snapshot:
                         self.constants += batch
                     if cls in _FUNCTIONS:
                         pending.append([part for function in batch for part in _bound_to(function)])
+                    elif found and cls not in _CONTAINERS and _is_own_class(cls):
+                        pending.append(list(_class_containers(cls).values()))
 
     def _watches_for(self, cls: type, objects: list[Any], are_weights: bool = False) -> list[_Watch]:
         if cls in _CONTAINERS:
-            return [_container_watch(cls, objects)]
+            return [
+                _container_watch(cls, objects),
+                *([watches._Attributes(objects, None)] if cls.__dictoffset__ else []),
+            ]
         if cls is types.CellType:
             return [watches._Slots(objects, ["cell_contents"])]
+        if cls is types.FunctionType:
+            return [watches._Attributes(objects, None)]
+        if cls is functools.partial:
+            return [watches._Whole(objects, False)]
+        if issubclass(cls, threading.local):
+            return [watches._ThreadAttributes(objects, None)]
         if issubclass(cls, (*_CONSTANTS, *_FUNCTIONS)) or (
             _is_resource(objects[0]) and not issubclass(cls, _IN_MEMORY)
         ):
             return []
         if issubclass(cls, Tensor):
             return [watches._Tensors(objects, are_weights), *_python_watches(cls, objects)]
-        if issubclass(cls, np.ndarray):
+        if issubclass(cls, (np.ndarray, np.void, memoryview)):
             return [watches._Arrays(objects, None), *_python_watches(cls, objects)]
-        if _is_native(cls) and not issubclass(cls, Module):
-            return _reduced_watches(cls, objects, False)
-        if cls.__dictoffset__ and not issubclass(cls, Module):
-            values: list[Any] = list(chain.from_iterable(map(dict.values, map(vars, objects))))  # type: ignore[arg-type]
-            samples = [group[0] for _, group in _by_type(values)]
-            if any(map(self._is_connection, samples)) and not issubclass(cls, _IN_MEMORY):
-                return [watches._Clients(objects, None)]
-            # The class knows best what is state and what a cache, and how to read a native part
-            has_own_way = cls.__reduce__ is not object.__reduce__ and _base_of(cls) is object
-            has_own_way = has_own_way or (hasattr(cls, "__setstate__") and any(map(_is_opaque, samples)))
-            if has_own_way and watches._reduce(objects[0]) is not None:
-                return _reduced_watches(cls, objects, not _slots_of(cls))
-        return _python_watches(cls, objects)
+        if _is_generator(cls):
+            return [watches._Generators(objects, None)]
+        if not issubclass(cls, (Module, *_IN_MEMORY)) and self._are_live(cls, objects):
+            return [watches._Live(objects, None)]
+        if issubclass(cls, _OPEN) or not (_is_native(cls) or _pickles_itself(cls)) or dataclasses.is_dataclass(cls):
+            return _python_watches(cls, objects)
+        return [watches._Whole(objects, not _is_native(cls) and not _slots_of(cls) and not hasattr(cls, "__del__"))]
 
+    def _are_live(self, cls: type, objects: list[Any]) -> bool:
+        if _is_library_class(cls) and not issubclass(cls, (Optimizer, *_CONTAINERS)):
+            return self._reaches_resource(objects[0])
+        values: Any = chain.from_iterable(map(dict.values, map(vars, objects))) if cls.__dictoffset__ else ()  # type: ignore[arg-type]
+        return any(self._is_connection(group[0]) for _, group in _by_type(list(values)))
 
-def _is_plain(change: _Change) -> bool:
-    return type(change.target) in (*_CONTAINERS, np.ndarray)
+    def _reaches_resource(self, obj: Any) -> bool:
+        """Through containers and the objects of libraries."""
+        found, seen = [obj], {id(obj)}
+        for each in islice(found, _REACH):
+            for part in gc.get_referents(each)[:_REACH]:
+                cls = type(part)
+                if id(part) in seen or _is_atom(cls) or issubclass(cls, (*_CONSTANTS, Module)) or _is_generator(cls):
+                    continue
+                if _is_resource(part) and not issubclass(cls, io.IOBase):
+                    return True
+                seen.add(id(part))
+                found += [part] if issubclass(cls, _CONTAINERS) or _is_library_class(cls) else []
+        return False
 
 
 def _ask(watch: _Watch, known: dict[int, int], replaced: set[int]) -> list[_Change]:
@@ -253,7 +292,7 @@ def _ask(watch: _Watch, known: dict[int, int], replaced: set[int]) -> list[_Chan
 def _by_type(objects: list[Any]) -> list[tuple[type, list[Any]]]:
     """Leaves out those that can't change."""
     classes = set(map(type, objects))
-    changing = [cls for cls in classes if not issubclass(cls, _ATOMS)]
+    changing = [cls for cls in classes if not _is_atom(cls)]
     if len(changing) > _FEW_TYPES:
         groups = defaultdict(list)
         for obj in objects:
@@ -277,6 +316,8 @@ def _class_containers(cls: type) -> dict[str, Any]:
 def _bound_to(function: Any) -> list[Any]:
     if type(function) is types.FunctionType:
         return [function.__closure__, function.__defaults__, function.__kwdefaults__]
+    if type(function) is functools.partial:
+        return [function.func, function.args, function.keywords]
     return [function.__self__, getattr(function, "__func__", None)]
 
 
@@ -303,11 +344,6 @@ def _python_watches(cls: type, objects: list[Any]) -> list[_Watch]:
     return found
 
 
-def _reduced_watches(cls: type, objects: list[Any], is_all_attributes: bool) -> list[_Watch]:
-    plain = [watches._PlainAttributes(objects, None)] if cls.__dictoffset__ else []
-    return [watches._Reduced(objects, is_all_attributes), *plain]
-
-
 def _is_native(cls: type) -> bool:
     """Whether its instances are larger than what Python can see of them."""
     base = _base_of(cls)
@@ -316,7 +352,17 @@ def _is_native(cls: type) -> bool:
     return cls.__basicsize__ > base.__basicsize__ + pointers * struct.calcsize("P")
 
 
-def _is_opaque(obj: Any) -> bool:
-    if issubclass(type(obj), (*_CONSTANTS, *_FUNCTIONS, Tensor, np.ndarray)) or _is_resource(obj):
-        return False
-    return _is_native(type(obj)) and watches._reduce(obj) is None
+def _pickles_itself(cls: type) -> bool:
+    return any(getattr(cls, name, None) is not getattr(object, name, None) for name in _PICKLING)
+
+
+def _is_atom(cls: type) -> bool:
+    """A script's subclass of ``str`` or ``int`` can have attributes."""
+    return issubclass(cls, _ATOMS) and not (
+        cls.__dictoffset__ and cls.__base__ in (int, float, str, bytes) and not issubclass(cls, Enum)
+    )
+
+
+def _note_assignment(module: Module, name: str, _: Parameter) -> None:
+    """A hook for all modules. ``Module.to`` puts new parameters in place without it."""
+    _assigned.add((id(module), name))

@@ -7,9 +7,12 @@ An object holds references (items, entries, attributes, slots), an array's memor
 
 import copy
 import ctypes
+import functools
 import gc
+import io
 import mmap
 import pickle
+import sys
 import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
@@ -25,8 +28,12 @@ from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader
 
 from lightning.fabric.strategies.launchers.supervised.pickling import _reduce_count
+from lightning.fabric.utilities.describing import _checksum_of
+from lightning.fabric.utilities.generator_states import _generator_state, _set_generator_state
+from lightning.fabric.utilities.slowness.user_line import _owner
 
 _flatten = chain.from_iterable
+_SETTABLE = (io.StringIO, io.BytesIO, functools.partial)  # native holders, which others refer to
 
 
 class _Change(NamedTuple):
@@ -42,6 +49,15 @@ class _Unsendable(NamedTuple):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         raise pickle.PicklingError(self.reason)
+
+
+class _ByValue(NamedTuple):
+    """Is loaded as a copy of an array that the reader has too."""
+
+    array: np.ndarray
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.array.__reduce_ex__(protocol)
 
 
 class _Watch:
@@ -145,12 +161,8 @@ class _Attributes(_Items):
         vars(target).update([contents]) if len(contents) == 2 else vars(target).pop(contents[0], None)
 
 
-class _PlainAttributes(_Attributes):
-    """The numbers, strings and flags of an object, which its own way of being pickled may leave out."""
-
-    def _tables(self, objects: list[Any]) -> list[dict]:
-        plain = (type(None), bool, int, float, str)
-        return [{name: value for name, value in vars(obj).items() if type(value) in plain} for obj in objects]
+class _ThreadAttributes(_Attributes):
+    """Those of a ``threading.local``. A rank's thread starts without the main thread's, which it has not deleted."""
 
     def _describe(self, obj: Any, old: list[list], new: list[list], replaced: set[int]) -> Iterator[_Change]:
         return (change for change in super()._describe(obj, old, new, replaced) if len(change.contents) == 2)
@@ -197,6 +209,12 @@ class _Tensors(_Watch):
             checksum = _checksum_of_tensor(obj) if _is_plain_memory(obj) else _digest(obj, {})
         return storage, checksum, obj.requires_grad
 
+    def unmoved(self) -> Iterator[Tensor]:
+        """Those whose memory the main process has too."""
+        for obj, before in zip(self.objects, () if self.base else self.before):
+            if before and before[0] and _is_plain_memory(obj) and obj.data_ptr() == before[0][0]:
+                yield obj
+
     def changes(self, known: Mapping[int, int], replaced: set[int]) -> Iterator[_Change]:
         for obj, before in zip(self.objects, self.before):
             now = self._read(obj, known) if obj.is_cpu or obj.is_meta else (None,)
@@ -206,8 +224,10 @@ class _Tensors(_Watch):
 
 
 class _Arrays(_Watch):
+    """Also what else shows an array's memory: a record, or a ``memoryview``."""
+
     def children(self) -> list[list]:
-        return [list(array.flat) for array in self.objects if array.dtype == object]
+        return [list(array.flat) for array in map(np.asarray, self.objects) if array.dtype == object]
 
     def _read(self, obj: Any, known: Mapping[int, int]) -> Any:
         array = np.asarray(obj)
@@ -224,59 +244,86 @@ class _Arrays(_Watch):
             if now[:2] != before[:2]:
                 yield _Change(None, obj)
             elif now[2] != before[2] or (now[3] is not None and not replaced.isdisjoint(map(id, now[3].flat))):
-                yield _Change(_write_array, obj, np.asarray(obj).view())
+                yield _Change(_write_array, obj, _ByValue(np.asarray(obj)))
 
 
-class _Reduced(_Watch):
-    """Any other state, as ``pickle`` sees it. If it sees none, the object's references still tell of a change.
+class _Generators(_Watch):
+    def _read(self, obj: Any, known: Mapping[int, int]) -> Any:
+        return _digest(_generator_state(obj), {})
 
-    ``base`` tells whether their attributes are all that they hold.
+    def changes(self, known: Mapping[int, int], replaced: set[int]) -> Iterator[_Change]:
+        for obj, before in zip(self.objects, self.before):
+            if self._read(obj, known) != before:
+                yield _Change(_set_generator_state, obj, _generator_state(obj))
+
+
+class _Whole(_Watch):
+    """Objects that are native or pickle themselves. Each comes back whole, as ``pickle`` sees it, or not at all.
+
+    ``base`` tells whether their attributes are all that they hold, so that a copy's can take their place.
 
     """
 
-    def children(self) -> list[list]:
-        return [list(_flatten(map(_parts_of, self.objects)))]
-
     def _read(self, obj: Any, known: Mapping[int, int]) -> Any:
+        attributes = getattr(obj, "__dict__", {}) if _is_own_class(type(obj)) else {}
+        flags = repr([item for item in attributes.items() if type(item[1]) in (bool, int, float, str)])
         if reduced := _reduce(obj):
-            args, state, items = reduced[1], (*reduced, None)[2], reduced[3:5]
-            digests = _digest((args, [list(part) for part in items if part]), known), _digest(state, known)
-            if None not in digests:
-                return digests
+            parts = reduced[1:3], [list(part) for part in reduced[3:5] if part]
+            if (digest := _digest(parts, known)) is not None:
+                return digest, flags
         with suppress(Exception):
             if isinstance(obj.__reduce_ex__(5), str):  # it goes by its name, as a function with a cache does
-                return ()
-        return [(id(part), _digest(part, known)) for part in gc.get_referents(obj)]
+                return None, None
+        # Its references still tell of a change
+        return None, [(id(part), _digest(part, known)) for part in gc.get_referents(obj)]
 
     def changes(self, known: Mapping[int, int], replaced: set[int]) -> Iterator[_Change]:
         for obj, before in zip(self.objects, self.before):
             if id(obj) in replaced or (now := self._read(obj, known)) == before:
                 continue
-            if isinstance(now, list):
+            if now[0] is None:
                 yield _refuse(obj, f"a {type(obj).__name__} can't be pickled")
-            elif now[:1] == before[:1] and _can_set_state(obj):
-                yield _Change(_write_state, obj, (*_reduce(obj), None)[2])  # type: ignore[misc]
+            elif now[0] == before[0]:
+                yield _refuse(obj, f"a {type(obj).__name__} doesn't pickle what has changed")
             elif self.base:
                 yield _Change(_write_rebuilt, obj, _reduce(obj))
+            elif type(obj) in _SETTABLE:
+                yield _Change(type(obj).__setstate__, obj, obj.__reduce_ex__(5)[2])
             elif isinstance(obj, MutableSequence):
                 yield _Change(_write_slice, obj, obj[:])
             else:
                 yield _Change(None, obj)
 
 
-class _Clients(_Attributes):
-    """Objects that work through a thread, a process or a socket, and whose state is of no use without it."""
+class _Live(_Watch):
+    """Objects whose state goes with a thread, a lock or a connection. The main process keeps them as they are."""
 
-    def children(self) -> list[list]:
-        self.mark({})
-        return []
+    def _read(self, obj: Any, known: Mapping[int, int]) -> Any:
+        attributes = dict(getattr(obj, "__dict__", {}))  # which keeps the addresses of the old values from being reused
+        return list(map(id, attributes.values())), _checksum_of(attributes), attributes
 
-    def _describe(self, obj: Any, old: list[list], new: list[list], replaced: set[int]) -> Iterator[_Change]:
-        yield _refuse(obj, f"a {type(obj).__name__} holds a thread, process or socket")
+    def changes(self, known: Mapping[int, int], replaced: set[int]) -> Iterator[_Change]:
+        for obj, before in zip(self.objects, self.before):
+            if self._read(obj, known)[:2] != before[:2]:
+                yield _refuse(obj, f"a {type(obj).__name__} holds a thread, process, lock or connection")
+
+
+def _owner_of(cls: type) -> str:
+    module = str(cls.__module__)
+    return _owner(getattr(sys.modules.get(module), "__file__", None) or "", module)
+
+
+def _is_library_class(cls: type) -> bool:
+    """Whether it is from an installed package other than PyTorch and Lightning."""
+    return _owner_of(cls) == "library" and not cls.__module__.startswith("torch.")
+
+
+def _is_own_class(cls: type) -> bool:
+    return _owner_of(cls) == "user" and cls.__module__.partition(".")[0] not in sys.stdlib_module_names
 
 
 def _refuse(obj: Any, reason: str) -> _Change:
-    return _Change(_write_state, obj, _Unsendable(reason))
+    return _Change(_write_rebuilt, obj, _Unsendable(reason))
 
 
 def _reduce(obj: Any) -> Optional[tuple]:
@@ -284,24 +331,6 @@ def _reduce(obj: Any) -> Optional[tuple]:
         if isinstance(reduced := _reduce_count(obj) or obj.__reduce_ex__(5), tuple):
             return reduced
     return None
-
-
-def _parts_of(obj: Any) -> Iterator[Any]:
-    """What ``pickle`` makes an object from, as far as the object holds it, so that it has an identity to keep."""
-    held = set(map(id, _open_tuples([*gc.get_referents(obj), *getattr(obj, "__dict__", {}).values()])))
-    for part in _open_tuples((_reduce(obj) or ())[1:3]):
-        inner = _open_tuples(part.values()) if type(part) is dict and id(part) not in held else [part]
-        yield from (item for item in inner if id(item) in held)
-
-
-def _can_set_state(obj: Any) -> bool:
-    # pybind11 ignores the call on an object that is already built
-    return hasattr(obj, "__setstate__") and type(type(obj)).__name__ != "pybind11_type"
-
-
-def _open_tuples(items: Iterable[Any]) -> Iterator[Any]:
-    for item in items:
-        yield from _open_tuples(item) if type(item) is tuple else (item,)
 
 
 def _is_mapped(array: Any) -> bool:
@@ -358,9 +387,11 @@ def _digest(obj: Any, known: Mapping[int, int]) -> Optional[int]:
 
 
 def _data_of(tensor: Tensor) -> Tensor:
-    """The tensor under another identity, so that it is sent as data and not as a reference."""
+    """The tensor under another identity, so that it is sent as data, and neither as a reference nor as a view."""
     with torch.inference_mode(tensor.is_inference()):
-        return tensor.detach().requires_grad_(tensor.requires_grad and tensor.is_leaf)
+        data = tensor.detach().requires_grad_(tensor.requires_grad and tensor.is_leaf)
+    data._is_data = True
+    return data
 
 
 def _write_tail(target: list, contents: tuple) -> None:
@@ -415,7 +446,3 @@ def _write_rebuilt(target: Any, reduced: tuple) -> None:
 
 def _write_slice(target: Any, items: Any) -> None:
     target[:] = items
-
-
-def _write_state(target: Any, state: Any) -> None:
-    target.__setstate__(state)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Optional
 
 import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from lightning.fabric.strategies.launchers.supervised.board import _speaks_for_host
 from lightning.fabric.strategies.launchers.supervised.channel import _Channel, _pack_error
@@ -17,6 +18,7 @@ from lightning.fabric.strategies.launchers.supervised.host_collectives import _e
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.launch import _Launch
 from lightning.fabric.strategies.launchers.supervised.patches.index import _PATCHES, _When
+from lightning.fabric.strategies.launchers.supervised.snapshot import _note_assignment
 from lightning.fabric.utilities.rank_context import _context, _host
 
 _HEAD_START = 0.2  # seconds that a failed rank leaves to rank 0, whose state is preferred if it fails too
@@ -45,6 +47,7 @@ class _Worker:
             self._prepare_process()
             job = backend.enter_rank(launch.job)
             job.snapshot.mark()
+            job.take_own_shares()
             if rank == 0:
                 _PATCHES.apply(_When.RANK_ZERO, launch)
                 threading.Thread(target=self._flush_on_request, args=(channel,), daemon=True).start()
@@ -79,6 +82,7 @@ class _Worker:
             random.setstate(self._launch.random_state)  # a fork reseeds this generator
             _PATCHES.apply(_When.WORKER, self._launch)
             self._launch.loggers.enter_process()
+            register_module_parameter_registration_hook(_note_assignment)
 
     def _run(self, job: _Job) -> bool:
         """Returns whether a signal has stopped the job."""

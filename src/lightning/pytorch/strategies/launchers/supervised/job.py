@@ -14,6 +14,7 @@ from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loops.loop import _Loop
 from lightning.pytorch.loops.progress import _BaseProgress
+from lightning.pytorch.loops.step_code import _StepCode
 from lightning.pytorch.trainer import call
 from lightning.pytorch.trainer.states import TrainerFn, TrainerState
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -42,6 +43,10 @@ class _TrainerJob(_Job):
     def ignores(holder: Any, attribute: str) -> bool:
         # What a progress bar draws with belongs to the worker's terminal
         return isinstance(holder, ProgressBar) and (attribute.startswith("_") or attribute.endswith(_DRAWING))
+
+    @override
+    def set_up_in(self, root: Any) -> set[str]:
+        return _StepCode([root], [("setup",)]).mentions()
 
     @override
     def open_loggers(self) -> None:
