@@ -51,7 +51,7 @@ def _on_core(index, folder, all_hold_theirs, results):
     if index:
         tpu_trainer(folder, devices=[index], max_epochs=1).fit(model, tpu_batches(1))
     else:
-        Fabric(accelerator="tpu", devices=[index]).setup(model).cpu()
+        Fabric(accelerator="tpu", devices=[index]).setup(Regression()).cpu()
     all_hold_theirs.wait(60)
     tpu_trainer(folder, devices=[0], max_epochs=1).fit(model, tpu_batches(1))  # on the chip that the process holds
     results.put((os.environ["TPU_VISIBLE_CHIPS"], bool(model.layer.bias != 0)))

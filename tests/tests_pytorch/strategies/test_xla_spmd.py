@@ -235,7 +235,7 @@ def test_a_folder_of_shards_works_where_a_file_does(tmp_path):
         loaded = Regression.load_from_checkpoint(path)
         assert (loaded.hparams.lr, loaded.layer.weight.tolist()) == (0.02, model.layer.weight.tolist())
         (resumed := cpu_trainer(tmp_path, max_epochs=2)).fit(Regression(), cpu_batches(2), ckpt_path=path)
-        assert resumed.global_step == 4
+        assert resumed.global_step == trainer.global_step + 2
     (again := tpu_trainer(tmp_path, max_epochs=1, enable_checkpointing=True)).fit(
         Regression(lr=0.02), tpu_batches(2), ckpt_path="last"
     )

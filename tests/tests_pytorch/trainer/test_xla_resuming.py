@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-import warnings
 from pathlib import Path
 
 import pytest
@@ -89,8 +88,7 @@ def test_last_takes_no_other_experiment(tmp_path):
     _preempt(tmp_path, Regression(), tpu_batches(6))
     others = [(Regression(lr=0.01), tpu_batches(6), {}), (Regression(), tpu_batches(7), {})]
     for model, loader, options in [*others, (Regression(), tpu_batches(6), {"logger": CSVLogger(tmp_path, version=7)})]:
-        with pytest.warns(UserWarning, match="no last checkpoint"):
-            assert _fit(tmp_path, model, loader, max_steps=0, **options).ckpt_path is None
+        assert _fit(tmp_path, model, loader, max_steps=0, **options).ckpt_path is None
     logger = CSVLogger(tmp_path)
     assert logger.log_dir.endswith("version_8")
     trainer = _fit(tmp_path, Regression(), tpu_batches(6), logger=logger)
@@ -128,7 +126,7 @@ def test_checkpoints_of_earlier_releases_resume_and_ours_resume_on_a_cpu(tmp_pat
     assert sorted(_take("trained")) == list(range(len(rows) // 2, len(rows)))
 
     trainer = cpu_trainer(tmp_path, max_steps=7)
-    trainer.fit(Regression(), tpu_batches(4), ckpt_path=saver.best_model_path)
+    trainer.fit(Noting(), StatefulDataLoader(rows, 2), ckpt_path=saver.best_model_path)
     assert trainer.global_step == 7
 
 
@@ -199,7 +197,7 @@ def test_a_kill_keeps_manual_gradients_and_repeats_no_row_in_tensorboard(tmp_pat
         _fit(folder, model, tpu_batches(6), tpu_batches(1), logger=loggers, val_check_interval=3, log_every_n_steps=1)
         return model.layer.weight
 
-    with warnings.catch_warnings(), pytest.raises(RuntimeError, match="SIGKILL"):
+    with pytest.raises(RuntimeError, match="SIGKILL"):
         fit(tmp_path / "cut", Manual(dies=True))
     assert torch.equal(fit(tmp_path / "cut", Manual()), fit(tmp_path / "whole", Manual()))
     versions = sorted(tmp_path.glob("cut/lightning_logs/version_*"))

@@ -11,26 +11,43 @@ from typing import Any, NamedTuple
 from lightning.fabric.utilities.describing import _checksum_of
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 
-_ABSENT = object()
+_ABSENT = ...  # stands for an attribute that is not there
 
 
 class _Share(NamedTuple):
     identity: int  # of the caller's value
     checksum: int
     world_size: int
-    others: dict[int, Any]  # by rank, each as `_Pickled`, or `None` where the rank has no such attribute
+    others: dict[int, Any]  # by rank
+    referred: dict[int, Any]  # the objects of this process that those refer to, weakly, by their number
     # If `setup` has made it: what it and the flags that `setup` sets were before
     before_setup: dict[str, Any]
+
+    def held(self) -> "_Share":
+        return self._replace(referred={number: reference() for number, reference in self.referred.items()})
 
 
 _shares: dict[int, dict[str, _Share]] = {}  # by their holder's `id`
 
 
-def _keep_share(holder: Any, name: str, world_size: int, others: dict[int, Any], before_setup: dict[str, Any]) -> None:
+def _keep_share(
+    holder: Any,
+    name: str,
+    world_size: int,
+    others: dict[int, Any],
+    referred: dict[int, Any],
+    before_setup: dict[str, Any],
+) -> None:
     if id(holder) not in _shares:
         weakref.finalize(holder, _shares.pop, id(holder), None)
     value = vars(holder).get(name)
-    _shares.setdefault(id(holder), {})[name] = _Share(id(value), _checksum_of(value), world_size, others, before_setup)
+    weak = {
+        number: weakref.ref(obj) if type(obj).__weakrefoffset__ else (lambda obj=obj: obj)
+        for number, obj in referred.items()
+    }
+    _shares.setdefault(id(holder), {})[name] = _Share(
+        id(value), _checksum_of(value), world_size, others, weak, before_setup
+    )
 
 
 def _shares_of(holder: Any) -> Iterator[tuple[str, _Share]]:

@@ -65,6 +65,19 @@ if fabric.global_rank == 0:
 time.sleep(200)
 """
 
+PREEMPTED = """
+import signal
+from lightning.pytorch import seed_everything
+class Preempted(Regression):
+    def on_train_batch_start(self, batch, batch_idx):
+        if (self.global_step, self.global_rank) == (2, 1) and not os.path.exists("checkpoints"):
+            os.kill(os.getpid(), signal.SIGTERM)
+seed_everything(0)
+trainer = tpu_trainer(".", max_epochs=1, enable_checkpointing=True)
+trainer.fit(model := Preempted(), tpu_batches(100), ckpt_path="last")
+note(".", "result", (trainer.ckpt_path, model.state_dict()))
+"""
+
 
 def _run(source, *launcher):
     Path("script.py").write_text(HEAD.format(world_size()) + source)
@@ -90,6 +103,22 @@ def test_torchrun(tmp_path):
     assert [ranks for ranks, _, _ in results.values()] == [[rank] * 5 for rank in range(world_size())]
     torch.testing.assert_close([result[1] for result in results.values()], [weights] * world_size())
     torch.testing.assert_close(torch.cat(results[0][2]), predictions)
+
+
+@pytest.mark.slow
+@pytest.mark.tpu("2x1", min_ranks=2)
+def test_sigterm_to_one_rank_of_torchrun_saves(tmp_path):
+    _skip_with_two_ranks_per_process()
+    for status in (1, 0):
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        options = [f"--nproc-per-node={world_size()}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        process = _run(PREEMPTED, "-m", "torch.distributed.run", *options)
+        assert process.returncode == status, process.stderr
+    path, weights = notes(tmp_path, "result")[0]
+    cpu_trainer(tmp_path, max_epochs=1).fit(expected := Regression(), cpu_batches(100))
+    assert "interrupted" in path
+    torch.testing.assert_close(weights, expected.state_dict())
 
 
 @pytest.mark.stock("needs to be called with a function")

@@ -199,8 +199,8 @@ class _Bookmarks:
 
     def __init__(self, loop: "pl.loops._FitLoop", is_closed: bool) -> None:
         self._loop, self.is_closed = loop, is_closed
-        self._combined: Any = loop._combined_loader
-        self._each = list(map(_Bookmark, self._combined.flattened))
+        combined: Any = loop._combined_loader
+        self._combined, self._each = combined, list(map(_Bookmark, combined.flattened))
         self._ended: list[bool] = []  # the loaders that have started again in the epoch that is being resumed
 
     def __reduce__(self) -> tuple:

@@ -51,8 +51,9 @@ def _state_for_checkpoint(trainer: "pl.Trainer") -> Optional[dict[str, Any]]:
 def _saved_state(checkpoint: dict[str, Any]) -> Optional[dict[str, Any]]:
     """``None`` also where a script has changed or removed the loops' state, and so wants Lightning to go by that."""
     saved, loops = checkpoint.get(_KEY), (checkpoint.get("loops") or {}).get("fit_loop", {})
-    is_usable = isinstance(saved, dict) and saved.get("version") == _VERSION and saved["ranks"]
-    return saved if is_usable and saved["counters"] == _counters_of(loops) else None
+    if not isinstance(saved, dict) or saved.get("version") != _VERSION or not saved["ranks"]:
+        return None
+    return saved if saved["counters"] == _counters_of(loops) else None
 
 
 def _undo_early_end(checkpoint: dict[str, Any]) -> None:

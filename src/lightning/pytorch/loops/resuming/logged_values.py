@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import torch
-
 import lightning.pytorch as pl
 from lightning.pytorch.loops.resuming.own_state import _send
 from lightning.pytorch.loops.resuming.plain import _from_plain, _to_plain
 from lightning.pytorch.trainer.connectors.logger_connector.result import _Metadata, _Sync
+from lightning.pytorch.trainer.connectors.logger_connector.shared_values import _COMBINE
 
 _LATEST = ("_callback_metrics", "_logged_metrics", "_progress_bar_metrics")
 _BOOKS = ("_unshared", "_batches", "_layouts", "_is_past_first_step")
-_COMBINE = {"mean": torch.add, "sum": torch.add, "min": torch.minimum, "max": torch.maximum}
 
 
 def _logged_values(trainer: "pl.Trainer") -> dict[str, Any]:
@@ -45,7 +43,7 @@ def _set_logged_values(trainer: "pl.Trainer", own: dict[str, Any], counted: Sequ
         meta = _Metadata(**saved["options"])
         meta.sync = _Sync(**saved["sync"])
         results._add(key, meta, saved["totals"] is not None, trainer)
-        vars(results[key]).update(saved["rest"])
+        vars(results[key]).update(saved["rest"], _is_restored=True)
         parts = [_from_plain(its["items"][key], send)["totals"] for its in counted if key in its["items"]]
         for name in (saved["totals"] or ()) if parts else ():
             combine = _COMBINE[meta.reduce_fx.__name__]

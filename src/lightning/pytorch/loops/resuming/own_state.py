@@ -53,7 +53,7 @@ def _set_gradients(trainer: "pl.Trainer", ranks: Sequence[dict[str, Any]]) -> No
         parts = [_from_plain(its[name], lambda tensor: tensor) for its in ranks if name in its]
         if not parts or parts[0].shape != _local(weight).shape:
             continue
-        gradient = _send(trainer, parts[0] if len(ranks) == 1 else sum(parts) / len(ranks))
+        gradient = _send(trainer, parts[0] if len(ranks) == 1 else torch.stack(parts).sum(0) / len(ranks))
         if _local(weight) is weight:
             weight.grad = gradient
         else:

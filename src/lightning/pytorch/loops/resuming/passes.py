@@ -33,7 +33,7 @@ class _Sources:
     def __init__(self, loader: Any) -> None:
         is_stateful, is_torchs = isinstance(loader, _Stateful), isinstance(loader, DataLoader)
         self._of_order = [_Changes(loader, () if is_stateful or is_torchs else None, scalars_only=True)]
-        self._of_rows = []
+        self._of_rows: list[_Changes] = []
         if is_torchs:
             self._of_order += map(_Changes, _samplers_of(loader))
             dataset = _Changes(loader.dataset, () if is_stateful else None, scalars_only=True)

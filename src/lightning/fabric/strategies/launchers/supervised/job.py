@@ -58,7 +58,7 @@ class _Job:
         roots = list({id(obj): obj for obj in (*roots, *(_optimizers_of(roots) if self.may_train() else ()))}.values())
         self.snapshot = _Snapshot(roots, [*constants, *self.loggers], self.ignores)
         holders = rank_data._holders(roots).values()
-        self._shares = [(holder, *found) for holder in holders for found in _shares_of(holder)]
+        self._shares = [(holder, name, share.held()) for holder in holders for name, share in _shares_of(holder)]
         self._before = {id(root): dict(vars(root)) for root in roots if self.set_up_in(root)}
         # Why each attribute that stays behind does, and the other ranks' values of the others that differ
         self._refused: Optional[dict[tuple[int, str], str]] = None
@@ -88,7 +88,7 @@ class _Job:
             if share.world_size == size and rank in share.others:
                 vars(holder).pop(name, None)
                 if share.others[rank] is not None:
-                    vars(holder)[name] = _loads(share.others[rank], [holder])
+                    vars(holder)[name] = _loads(share.others[rank][0], share.referred)  # type: ignore[arg-type]
         rank_data._leave_metrics_to_rank_zero(self.snapshot.roots, rank)
 
     def open_loggers(self) -> None:
@@ -140,10 +140,9 @@ class _Job:
     def _gather_shares(self, keys: set[rank_data._Key], metrics: dict[str, Any]) -> set[rank_data._Key]:
         """Returns those that some rank could not send."""
         holders, own = rank_data._holders(self.snapshot.roots), {}
-        others = [*self.snapshot.roots, *self.snapshot.constants]
         for key in keys:
             with suppress(Exception):
-                own[key] = rank_data._pack_share(holders[key[:2]], key[2], others)
+                own[key] = rank_data._pack_share(holders[key[:2]], key[2], self.snapshot)
         name = "gather of what differs between the ranks"
         if _spans_hosts():
             gathered = _current.launch.backend.gather((own, metrics), name, _speaks_for_host())
@@ -205,7 +204,8 @@ class _Job:
             names = self.set_up_in(holder) if id(holder) in self._before else set()
             undone = [name, *(flag for flag in names if type(vars(holder).get(flag)) is bool)] if name in names else []
             before = {each: self._before[id(holder)].get(each, _ABSENT) for each in undone}
-            _keep_share(holder, name, world_size, others, earlier.get((id(holder), name)) or before)
+            referred = {number: self.snapshot.objects[number] for its in others.values() if its for number in its[1]}
+            _keep_share(holder, name, world_size, others, referred, earlier.get((id(holder), name)) or before)
 
 
 def _optimizers_of(roots: list[Any]) -> list[Any]:

@@ -63,7 +63,7 @@ class _LaunchedLoggers:
         """Gives all ranks the version that rank 0 picks. Returns once every rank has called it."""
         versioned = [logger for logger in self.loggers if isinstance(logger, (CSVLogger, TensorBoardLogger))]
         for logger in (logger for logger in versioned if logger._version is None):
-            logger._has_picked_version = True
+            vars(logger)["_has_picked_version"] = True
         versions = None
         if rank_zero_only.rank == 0:
             self._channel = channel

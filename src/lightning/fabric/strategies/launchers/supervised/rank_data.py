@@ -1,8 +1,7 @@
 """Finds what differs between the ranks after a launch, so that no later one gives a rank's share to all."""
 
 import io
-import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Optional
 
@@ -11,7 +10,7 @@ from torch.nn import Module
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from lightning.fabric.strategies.launchers.supervised.pickling import _Pickled, _Sender
-from lightning.fabric.strategies.launchers.supervised.snapshot import _MODULE_TABLES
+from lightning.fabric.strategies.launchers.supervised.snapshot import _MODULE_TABLES, _Snapshot
 from lightning.fabric.strategies.launchers.supervised.watches import _is_library_class, _is_own_class
 from lightning.fabric.utilities.describing import _ITEMS, _checksum_of
 from lightning.fabric.utilities.metric_states import _fed_states, _merged_state, _metrics_in, _set_state
@@ -50,24 +49,25 @@ def _differing(samples: Sequence[dict[_Key, int]]) -> set[_Key]:
 
 
 class _ShareSender(_Sender):
-    """The holder is the only object that the reader is sure to have."""
+    def __init__(self, file: io.BytesIO, buffers: list, snapshot: _Snapshot) -> None:
+        super().__init__(
+            file, buffers, {id(obj): snapshot.known[id(obj)] for obj in (*snapshot.roots, *snapshot.constants)}
+        )
+        self.referred: set[int] = set()
 
-    def __init__(self, file: io.BytesIO, buffers: list, holder: Any, others: Iterable[Any]) -> None:
-        super().__init__(file, buffers, {id(holder): 0})
-        self._others = set(map(id, others))
-
-    def reducer_override(self, obj: Any) -> Any:
-        if id(obj) in self._others:
-            raise pickle.PicklingError(f"it refers to a {type(obj).__name__}")
-        return super().reducer_override(obj)
+    def persistent_id(self, obj: Any) -> Optional[int]:
+        if (number := super().persistent_id(obj)) is not None:
+            self.referred.add(number)
+        return number
 
 
-def _pack_share(holder: Any, name: str, others: Iterable[Any]) -> Optional[_Pickled]:
+def _pack_share(holder: Any, name: str, snapshot: _Snapshot) -> Optional[tuple[_Pickled, set[int]]]:
+    """A rank's value, and the numbers of the roots and constants that it refers to. ``None`` if it has no value."""
     if name not in vars(holder):
         return None
     data, buffers = io.BytesIO(), []  # type: ignore[var-annotated]
-    _ShareSender(data, buffers, holder, others).dump(vars(holder)[name])
-    return _Pickled(data.getvalue(), buffers)
+    (sender := _ShareSender(data, buffers, snapshot)).dump(vars(holder)[name])
+    return _Pickled(data.getvalue(), buffers), sender.referred
 
 
 def _synced_metrics(roots: Sequence[Any]) -> dict[str, Any]:
@@ -86,5 +86,7 @@ def _leave_metrics_to_rank_zero(roots: Sequence[Any], rank: int) -> None:
     """What a metric holds at a launch must count once when the ranks' states are summed."""
     metrics = _synced_metrics(roots)
     for metric in map(metrics.__getitem__, _fed_states(metrics)):
-        empty = {name: it.clone() if isinstance(it, torch.Tensor) else [] for name, it in metric._defaults.items()}
+        empty: dict[str, Any] = {
+            name: it.clone() if isinstance(it, torch.Tensor) else [] for name, it in metric._defaults.items()
+        }
         _set_state(metric, {**empty, "_update_count": 0} if rank else {})

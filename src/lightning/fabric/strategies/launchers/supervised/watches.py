@@ -265,8 +265,9 @@ class _Whole(_Watch):
     """
 
     def _read(self, obj: Any, known: Mapping[int, int]) -> Any:
-        attributes = getattr(obj, "__dict__", {}) if _is_own_class(type(obj)) else {}
-        flags = repr([item for item in attributes.items() if type(item[1]) in (bool, int, float, str)])
+        attributes = getattr(obj, "__dict__", {})  # a native object makes it when first asked, and then pickles it
+        own = attributes.items() if _is_own_class(type(obj)) else ()
+        flags = repr([item for item in own if type(item[1]) in (bool, int, float, str)])
         if reduced := _reduce(obj):
             parts = reduced[1:3], [list(part) for part in reduced[3:5] if part]
             if (digest := _digest(parts, known)) is not None:

@@ -11,6 +11,8 @@ import lightning.pytorch as pl
 from lightning.fabric.utilities.graph_control import _GraphControl
 from lightning.pytorch.trainer.connectors.logger_connector import result as upstream
 from lightning.pytorch.trainer.connectors.logger_connector.result import _METRICS, _VALUE
+from lightning.pytorch.trainer.connectors.logger_connector.shared_values import _COMBINE
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning_tpu.graft import Amend, original
 
 
@@ -21,10 +23,18 @@ def _sync_function(results: Any, hook: str, on_step: bool, reduce: Callable) -> 
 
 def _sharing_later(log: Callable) -> Callable:
     @functools.wraps(log)
-    def wrapper(results: Any, fx: str, *args: Any, **kwargs: Any) -> None:
+    def wrapper(results: Any, fx: str, name: str, *args: Any, **kwargs: Any) -> None:
         if results._shares_values:
             kwargs["sync_dist_fn"] = _sync_function(results, fx, kwargs["on_step"], kwargs["sync_dist_fn"])
-        return log(results, fx, *args, **kwargs)
+        try:
+            return log(results, fx, name, *args, **kwargs)
+        except MisconfigurationException:
+            if not getattr(results.get(key := f"{fx}.{name}"), "_is_restored", False):
+                raise
+        # The run that has saved the item had other arguments, such as `sync_dist` on another number of devices
+        earlier = results.pop(key)
+        log(results, fx, name, *args, **kwargs)
+        return results[key]._add_totals(earlier)
 
     return wrapper
 
@@ -40,6 +50,18 @@ def _awaits_sharing(item: Any, is_training: bool) -> bool:
 class _ResultMetric(upstream._ResultMetric, metaclass=Amend):
     # The arguments with which `self.log` has last accepted this item
     _checked_call: Optional[dict[str, Any]] = None
+    _is_restored = False  # from a checkpoint
+
+    def _add_totals(self, other: "_ResultMetric") -> None:
+        if (
+            self.is_tensor
+            and other.is_tensor
+            and self.meta.reduce_fx is other.meta.reduce_fx
+            and self.meta.on_epoch
+            and other.meta.on_epoch
+        ):
+            for name in self._defaults:
+                setattr(self, name, _COMBINE[self.meta.reduce_fx.__name__](getattr(self, name), getattr(other, name)))
 
     @override
     def to(self, *args: Any, **kwargs: Any) -> "_ResultMetric":

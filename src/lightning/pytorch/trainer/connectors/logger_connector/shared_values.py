@@ -25,6 +25,7 @@ _REDUCTIONS: dict[str, Callable[[list[float]], float]] = {
     "min": lambda values: math.nan if any(map(math.isnan, values)) else min(values),
     "max": lambda values: math.nan if any(map(math.isnan, values)) else max(values),
 }
+_COMBINE: dict[str, Callable] = {"mean": torch.add, "sum": torch.add, "min": torch.minimum, "max": torch.maximum}
 _NEUTRAL = {"mean": 0.0, "sum": 0.0, "min": math.inf, "max": -math.inf}
 _STATES = ("value", "cumulated_batch_size")
 _AFTER_STEP = "after the step"  # the point that every training step reaches
