@@ -23,6 +23,7 @@ changelog:
       `precision='bf16-mixed'` on XLA, and support for TorchTPU
     - Changed collectives, gradient averaging, buffers and true half precision on XLA to behave as with DDP
     - Changed batches, logged values and evaluation on several TPU cores to be those of one device
+    - Changed `fit` on a TPU to save on SIGTERM, and to resume at the next batch
     - Changed prediction on several TPU cores to gather all predictions, for writers and for `Trainer.predict`
     - Fixed hangs, and lost logs, weights and state in launches on a TPU, and `self.log` costing XLA graphs
 docs:
