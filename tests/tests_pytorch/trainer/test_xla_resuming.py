@@ -1,7 +1,9 @@
 """What resuming does beyond the trials of ``tests_end_to_end/test_resuming.py``."""
 
+import multiprocessing
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -197,12 +199,30 @@ def test_a_kill_keeps_manual_gradients_and_repeats_no_row_in_tensorboard(tmp_pat
         _fit(folder, model, tpu_batches(6), tpu_batches(1), logger=loggers, val_check_interval=3, log_every_n_steps=1)
         return model.layer.weight
 
-    with pytest.raises(RuntimeError, match="SIGKILL"):
-        fit(tmp_path / "cut", Manual(dies=True))
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="SIGKILL"):
+            fit(tmp_path / "cut", Manual(dies=True))
     assert torch.equal(fit(tmp_path / "cut", Manual()), fit(tmp_path / "whole", Manual()))
     versions = sorted(tmp_path.glob("cut/lightning_logs/version_*"))
-    events = [EventAccumulator(str(version)).Reload().Scalars("train_loss") for version in versions]
+    readers = [EventAccumulator(str(version)).Reload() for version in versions]
+    events = [reader.Scalars("train_loss") for reader in readers if "train_loss" in reader.Tags()["scalars"]]
     assert [event.step for its in events for event in its] == list(range(6))
     assert read_rows(tmp_path / "cut/tables/version_0/metrics.csv") == read_rows(
         tmp_path / "whole/tables/version_0/metrics.csv"
     )
+
+
+class ShutDown(Preempt):
+    def preempt(self, trainer, pl_module, batch, batch_idx):
+        for worker in multiprocessing.active_children() if batch_idx == self.batch else ():
+            subprocess.run(["sh", "-c", f"kill -TERM {worker.pid}"], check=True)
+        super().preempt(trainer, pl_module, batch, batch_idx)
+
+
+@pytest.mark.tpu("2x1")
+def test_sigterm_to_the_loaders_workers_too_still_saves(tmp_path):
+    options = {"devices": 1, "enable_progress_bar": True}
+    loader = DataLoader(Numbered(8), 2, shuffle=True, num_workers=1)
+    _preempt(tmp_path, Noting(), loader, callbacks=[ShutDown()], **options)
+    _fit(tmp_path, Noting(), loader, **options)
+    assert sorted(_take("trained")) == list(range(len(loader.dataset)))

@@ -23,6 +23,7 @@ class XLAAccelerator(upstream.XLAAccelerator, metaclass=Amend):
             return
         _device.is_stepping_thread = True
         _PATCHES.apply(_When.DEVICE)
+        shared._PATCHES.apply(shared._When.DEVICE)
         if _is_replicated():
             _use_own_cache_folder()  # for a script that has started the runtime itself, under `torchrun`
             _PATCHES.apply(_When.SEVERAL_CORES)

@@ -77,6 +77,7 @@ def _move_to_torchtpu(connector: Any, versions: Mapping[type, type]) -> None:
         _specialize(connector.strategy, general, special)
     connector.strategy._step_watch = _TORCHTPU_STEP_WATCH
     _PATCHES.apply(_When.STRATEGY)
+    shared._PATCHES.apply(shared._When.DEVICE)
     shared._PATCHES.apply(shared._When.COLLECTIVES, _gather_in_step, _is_one_of_several)
 
 

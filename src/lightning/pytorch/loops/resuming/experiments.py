@@ -8,7 +8,7 @@ import re
 import sys
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import suppress
 from typing import Any, NamedTuple, Optional
 
@@ -16,6 +16,7 @@ import torch
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from torch.utils._pytree import tree_leaves
+from torch.utils.data import IterableDataset
 
 import lightning.pytorch as pl
 from lightning.fabric.utilities.data import sized_len
@@ -45,7 +46,7 @@ def _experiment_of(trainer: "pl.Trainer") -> str:
     script = os.path.basename(getattr(sys.modules["__main__"], "__file__", None) or "")
     seed = torch.initial_seed() if torch.initial_seed() < 2**32 else None  # a larger one was not chosen
     owners = [owner for owner in (trainer.lightning_module, trainer.datamodule) if owner is not None]
-    settings = [(type(owner).__qualname__, dict(owner.hparams), _settings_of(owner)) for owner in owners]
+    settings = [(type(owner).__qualname__, owner.hparams, _settings_of(owner)) for owner in owners]
     source = trainer.fit_loop._data_source
     loaders = [] if source.is_module() else tree_leaves(getattr(source.instance, "flattened", source.instance))
     data = [_rows_of(loader.dataset) for loader in loaders if hasattr(loader, "dataset")]
@@ -73,7 +74,8 @@ def _settings_of(owner: Any) -> list[tuple[str, Any]]:
 def _rows_of(dataset: Any) -> Any:
     """Its length and a sample of what it holds, such as the indices of a fold."""
     parts = getattr(dataset, "__dict__", {"": dataset}).values()
-    return sized_len(dataset), _checksum_of([part for part in parts if sized_len(part) and not isinstance(part, str)])
+    sample = _checksum_of([part for part in parts if isinstance(part, Sized) and not isinstance(part, str)])
+    return None if isinstance(dataset, IterableDataset) else sized_len(dataset), sample
 
 
 def _command() -> str:

@@ -4,13 +4,14 @@ import functools
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import lightning.pytorch as pl
 from lightning.fabric.utilities.data import _set_sampler_epoch
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.ranks import _ranks_of
 from lightning.pytorch.loops.resuming.checkpoints import _has_used_its_time, _is_at_limit, _is_recorded
-from lightning.pytorch.loops.resuming.log_files import _delete_unrelated_rows, _rewind_logs
+from lightning.pytorch.loops.resuming.log_files import _delete_unrelated_rows, _earlier_attempts, _rewind_logs
 from lightning.pytorch.loops.resuming.preemption import _OWN_NAME, _is_preempted, _save_to_resume, _saves_on_exception
 from lightning.pytorch.loops.resuming.record import _Record
 from lightning.pytorch.loops.resuming.resumption import _Resumption
@@ -55,9 +56,7 @@ def _begin(loop: "pl.loops._FitLoop", record: _Record) -> None:
         loop.setup_data()
         loop._final_state = saved  # nothing will run
     elif saved is not None:
-        name = os.path.basename(str(trainer.ckpt_path))
-        is_latest = trainer._checkpoint_connector._took_last or name.startswith(("last", _OWN_NAME))
-        logs_again = trainer.is_global_zero and _rewind_logs(trainer, saved["logs"], saved["is_over"], is_latest)
+        logs_again = trainer.is_global_zero and _continue_logs(trainer, saved)
         trainer.should_stop |= saved.get("should_stop", False)
         loop._resumption = _Resumption(loop, record, saved, logs_again)
         loop._resumption.prepare()
@@ -73,6 +72,13 @@ def _begin(loop: "pl.loops._FitLoop", record: _Record) -> None:
     elif loop._bookmarks is not None and loop._bookmarks.is_closed:  # the script has changed the loops' state
         loop._bookmarks.is_closed = False
         iter(loop._data_fetcher)  # type: ignore[arg-type]
+
+
+def _continue_logs(trainer: "pl.Trainer", saved: dict[str, Any]) -> bool:
+    name = os.path.basename(str(trainer.ckpt_path))
+    is_latest = trainer._checkpoint_connector._took_last or name.startswith(("last", _OWN_NAME))
+    earlier = _earlier_attempts(trainer, saved["label"]) if is_latest and not saved["is_over"] else {}
+    return _rewind_logs(trainer, {**earlier, **saved["logs"]}, saved["is_over"], is_latest)
 
 
 def _is_out_of_time(trainer: "pl.Trainer") -> bool:

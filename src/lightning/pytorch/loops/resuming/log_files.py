@@ -4,6 +4,7 @@ import contextvars
 import csv
 import io
 import posixpath
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -77,6 +78,22 @@ def _delete_unrelated_rows(trainer: "pl.Trainer", lengths: dict[str, int]) -> No
             _replace_content(path, _encode([header, *rows[count:]]))
 
 
+def _earlier_attempts(trainer: "pl.Trainer", label: str) -> dict[str, int]:
+    """The files of versions that went on from the same checkpoint and saved no later one, each with a length of 0."""
+    name, found = f".resumed-{zlib.crc32(label.encode()):08x}", {}
+    for logger in _loggers(trainer, CSVLogger, TensorBoardLogger):
+        (fs, root), own = url_to_fs(logger.root_dir), url_to_fs(logger.log_dir)[1]
+        for folder in set(map(posixpath.dirname, fs.glob(f"{root}/*/{name}"))) - {own}:
+            found.update({fs.unstrip_protocol(path): 0 for path in fs.ls(folder, detail=False) if _is_log(path)})
+        fs.makedirs(own, exist_ok=True)
+        fs.pipe_file(f"{own}/{name}", b"")
+    return found
+
+
+def _is_log(path: str) -> bool:
+    return posixpath.basename(path) == _TABLE or "tfevents" in posixpath.basename(path)
+
+
 def _rewind_logs(trainer: "pl.Trainer", lengths: dict[str, int], is_over: bool, is_latest: bool) -> bool:
     """Takes out what was logged after the checkpoint. Returns whether the logs are known to end there.
 
@@ -89,7 +106,11 @@ def _rewind_logs(trainer: "pl.Trainer", lengths: dict[str, int], is_over: bool, 
     """
     loggers, ends = _loggers(trainer, CSVLogger, TensorBoardLogger), []
     for path, length in lengths.items():
-        if not any(path.startswith(f"{_url(logger.root_dir)}/") for logger in loggers):
+        if (
+            not _is_log(path)
+            or ".." in path.split("/")
+            or not any(path.startswith(f"{_url(it.root_dir)}/") for it in loggers)
+        ):
             continue
         may_cut = not is_over and (is_latest or any(path.startswith(f"{_url(it.log_dir)}/") for it in loggers))
         fs, location = url_to_fs(path)
@@ -98,7 +119,7 @@ def _rewind_logs(trainer: "pl.Trainer", lengths: dict[str, int], is_over: bool, 
             if (is_longer := len(rows) > length) and may_cut:
                 _replace_content(f"{path}.after-step-{trainer.global_step}", _encode([header, *rows[length:]]))
                 _replace_content(path, _encode([header, *rows[:length]]))
-        elif (is_longer := "tfevents" in path and fs.isfile(location) and fs.size(location) > length) and may_cut:
+        elif (is_longer := fs.isfile(location) and fs.size(location) > length) and may_cut:
             _replace_content(path, fs.cat_file(location, end=length))
         ends.append(may_cut or not is_longer)
     return bool(ends) and all(ends)

@@ -30,7 +30,8 @@ def _to_plain(value: Any) -> Any:
     if isinstance(value, Tensor):
         return ("tensor", value.detach().clone()) if value.is_cpu else ("device tensor", value.detach().cpu())
     if isinstance(value, (np.ndarray, np.generic)):
-        return "array" if isinstance(value, np.ndarray) else "numpy number", torch.from_numpy(np.array(value))
+        wide = np.array(value, np.int64 if value.dtype.kind == "u" else None)  # `pickle` can't load torch's unsigned
+        return "array" if isinstance(value, np.ndarray) else "numpy number", torch.from_numpy(wide), value.dtype.str
     if cls in _SEQUENCES.values():
         return cls.__name__, [item if type(item) in _SCALARS else _to_plain(item) for item in value]
     if cls is deque:
@@ -49,7 +50,7 @@ def _from_plain(plain: Any, send: Callable[[Tensor], Tensor] = Tensor.clone) -> 
     kind, content, *more = plain
     if isinstance(content, Tensor):
         if kind in ("array", "numpy number"):
-            return content.numpy().copy() if kind == "array" else content.numpy()[()]
+            return content.numpy().astype(*more)[... if kind == "array" else ()]
         return send(content) if kind == "device tensor" else content.clone()
     if kind in _SEQUENCES:
         return _SEQUENCES[kind](_from_plain(item, send) for item in content)
@@ -80,7 +81,7 @@ class _Changes:
             name: value
             for name, value in getattr(self._obj, "__dict__", {}).items()
             if _is_generator(type(value))
-            or ((self._names is None or name in self._names) and (not self._scalars_only or type(value) in _SCALARS))
+            or ((self._names is None or name in self._names) and (not self._scalars_only or _is_scalar(value)))
         }
 
     def read(self) -> dict[str, Any]:
@@ -101,10 +102,16 @@ class _Changes:
 
     def write(self, saved: dict[str, Any], send: Callable[[Tensor], Tensor] = Tensor.clone) -> None:
         for name, (kind, plain) in saved.items():
-            if kind == "value":
+            if kind == "value" and self._scalars_only and isinstance(old := vars(self._obj).get(name), Tensor):
+                old.copy_(torch.as_tensor(_from_plain(plain)))  # which a dataset shares with its workers
+            elif kind == "value":
                 vars(self._obj)[name] = _from_plain(plain, send)
             elif _is_generator(type(generator := vars(self._obj).get(name))):
                 _set_generator_state(generator, _from_plain(plain))
+
+
+def _is_scalar(value: Any) -> bool:
+    return type(value) in _SCALARS or (isinstance(value, Tensor) and not value.ndim and value.is_cpu)
 
 
 def _stamp(value: Any) -> Any:

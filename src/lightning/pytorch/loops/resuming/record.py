@@ -168,6 +168,8 @@ class _Record:
     def state(self) -> dict[str, Any]:
         """A collective. Only rank 0 gets the states of the ranks."""
         trainer, loop, before = self._trainer, self._loop, self._before_validation
+        if loop._resumption is not None:  # the run has not moved yet
+            return loop._resumption.saved
         place, progress = _place_within_epoch(loop)
         if self._outer_place is not None:
             place, progress = self._outer_place, self._before_epoch or _progress(loop)

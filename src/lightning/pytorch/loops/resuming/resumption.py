@@ -34,7 +34,7 @@ class _Resumption:
     """
 
     def __init__(self, loop: "pl.loops._FitLoop", record: _Record, saved: dict[str, Any], logs_again: bool) -> None:
-        self._loop, self._trainer, self._record, self._saved = loop, loop.trainer, record, saved
+        self._loop, self._trainer, self._record, self.saved = loop, loop.trainer, record, saved
         self._place, self._logs_again = _Place(saved["place"]), logs_again
         ranks, rank, size = saved["ranks"], self._trainer.global_rank, self._trainer.world_size
         self._is_same_size = len(ranks) == size
@@ -52,7 +52,7 @@ class _Resumption:
         for each in (loop, loop.epoch_loop, loop.epoch_loop.val_loop):
             each.on_iteration_done()
         loop._combined_loader_states_to_load = []
-        _set_progress(loop, self._saved["progress"])
+        _set_progress(loop, self.saved["progress"])
         if self._place is _Place.EPOCH_ENDING:
             self._set_own_state()
             self._end_epoch()
@@ -125,7 +125,7 @@ class _Resumption:
         loop._seen_batches_per_dataloader.update(seen)
 
     def _set_own_state(self) -> None:
-        trainer, own, ranks = self._trainer, self._own, self._saved["ranks"]
+        trainer, own, ranks = self._trainer, self._own, self.saved["ranks"]
         self._record.switches.write(own["switches"])
         self._record.tallies.write(ranks[trainer.global_rank % len(ranks)]["tallies"])
         own_state._set_metric_states(trainer, [its["metrics"] for its in self._counted])

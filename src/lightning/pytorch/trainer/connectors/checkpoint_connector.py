@@ -62,8 +62,10 @@ class _CheckpointConnector(upstream._CheckpointConnector, metaclass=Amend):
             # An earlier `fit` of this Trainer may have changed the module
             earlier, self._experiment = self._experiment, _experiment_of(self.trainer)
             self._took_last = ckpt_path == "last"
-            if self._took_last and (path := _take_latest_checkpoint(self.trainer, {earlier, self._experiment})):
-                return path
+            if self._took_last:
+                found = _take_latest_checkpoint(self.trainer, {earlier, self._experiment})
+                if path := self.trainer.strategy.broadcast(found):  # ranks that each run the script may differ
+                    return path
 
         return original(_CheckpointConnector._parse_ckpt_path)(
             self, state_fn, ckpt_path, model_provided, model_connected

@@ -275,6 +275,7 @@ class _Whole(_Watch):
         with suppress(Exception):
             if isinstance(obj.__reduce_ex__(5), str):  # it goes by its name, as a function with a cache does
                 return None, None
+        _checksum_of(obj)  # as the comparison of the ranks will, which gives a generator a frame to refer to
         # Its references still tell of a change
         return None, [(id(part), _digest(part, known)) for part in gc.get_referents(obj)]
 

@@ -56,7 +56,10 @@ class _TrainerJob(_Job):
 
     @override
     def run(self) -> None:
-        super().run()
+        try:
+            super().run()
+        finally:
+            self._trainer.lightning_module._metric_attributes = None  # it holds the worker's `id`s
         if _spans_hosts():  # the main process of every host should see what rank 0 has seen
             trainer, connector = self._trainer, self._trainer._logger_connector
             monitors = [*trainer.checkpoint_callbacks, *trainer.early_stopping_callbacks]
@@ -111,7 +114,6 @@ class _TrainerJob(_Job):
         trainer.datamodule = state.get("datamodule", trainer.datamodule)
         trainer.strategy.optimizers, trainer.strategy.lr_scheduler_configs = state.get("optimizers", ([], []))
         trainer.lightning_module.trainer = trainer
-        trainer.lightning_module._metric_attributes = None  # it holds the worker's `id`s
 
 
 def _components(trainer: "pl.Trainer") -> list[Any]:
