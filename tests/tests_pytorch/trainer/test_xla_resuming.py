@@ -226,3 +226,15 @@ def test_sigterm_to_the_loaders_workers_too_still_saves(tmp_path):
     _preempt(tmp_path, Noting(), loader, callbacks=[ShutDown()], **options)
     _fit(tmp_path, Noting(), loader, **options)
     assert sorted(_take("trained")) == list(range(len(loader.dataset)))
+
+
+class Reading(Regression):
+    def on_train_start(self):
+        type(self).batches = iter(DataLoader(points(8), num_workers=1))  # it lives until the process ends
+        next(self.batches)
+
+
+@pytest.mark.tpu("2x1")
+def test_a_rank_that_ends_does_not_wait_for_a_loaders_workers(tmp_path, caplog):
+    _fit(tmp_path, Reading(), tpu_batches(2))
+    assert "still running" not in caplog.text
