@@ -1,9 +1,11 @@
 """Training loaders of every kind, over rows that carry their number."""
 
+import itertools
 import random
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDataset, Sampler, get_worker_info
 
 ROWS = 54
@@ -33,6 +35,11 @@ class Stream(IterableDataset):
         worker = get_worker_info()
         numbers = list(range(ROWS))[worker.id :: worker.num_workers] if worker else list(range(ROWS))
         return map(row, (numbers[index] for index in torch.randperm(len(numbers))))
+
+
+class ShardedStream(Stream):
+    def __iter__(self):
+        return itertools.islice(super().__iter__(), dist.get_rank(), 52, dist.get_world_size())
 
 
 class Counting(Sampler):
@@ -97,7 +104,10 @@ LOADERS = {
     "stateful workers": lambda _: _stateful(Rows(), shuffle=True, num_workers=1),
     "stream": lambda _: DataLoader(Stream(), 3),
     "stream workers": lambda _: DataLoader(Stream(), 3, num_workers=2),
+    "sharded stream": lambda trainer: DataLoader(
+        ShardedStream() if trainer.world_size > 1 else Stream(), 3, num_workers=1
+    ),
     "cursor": lambda _: Cursor(),
     "sharded cursor": lambda trainer: Cursor(trainer.global_rank, trainer.world_size),
 }
-UNSIZED = ("stream", "stream workers", "cursor", "sharded cursor")
+UNSIZED = ("stream", "stream workers", "sharded stream", "cursor", "sharded cursor")

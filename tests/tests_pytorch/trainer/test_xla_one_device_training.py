@@ -182,6 +182,21 @@ def test_random_orders_give_each_row_once(case, tmp_path):
     assert len(set(epochs)) == 3
 
 
+class Seeding(IterableDataset):
+    def __init__(self, seed):
+        self.seed, self.rows = seed, 4 * world_size()
+
+    def __iter__(self):
+        self.seed(0)
+        return iter(torch.arange(float(self.rows)))
+
+
+@pytest.mark.parametrize(("seed", "workers"), [(int, 1), (torch.manual_seed, 0), (seed_everything, 0)])
+def test_seeding_is_no_sign_that_a_stream_shards_itself(seed, workers, tmp_path):
+    steps = trained_rows(tmp_path, DataLoader(Seeding(seed), 2, num_workers=workers))
+    assert sorted(row for step in steps for row in step) == list(range(4 * world_size()))
+
+
 class AsksForItsRank(IterableDataset):
     def __iter__(self):
         rank, size = torch.distributed.get_rank(), torch.distributed.get_world_size()

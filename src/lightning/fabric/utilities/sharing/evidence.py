@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from types import FrameType
@@ -38,7 +39,7 @@ def _listening_for_rank(on_question: Any = None) -> Iterator[_Listening]:
     def on_call(frame: FrameType, *_: Any) -> None:
         if heard.is_over:
             sys.settrace(previous)
-        elif _is_question(frame):
+        elif _is_question(frame) and not _is_seeding(frame):
             heard.has_asked = True
             if on_question is not None:
                 on_question()
@@ -60,6 +61,11 @@ def _is_question(frame: FrameType) -> bool:
     while frame.f_code.co_name in _QUESTIONS and frame.f_back is not None:
         frame = frame.f_back
     return frame.f_globals.get("__name__") != DataLoader.__module__  # which asks for every iterable
+
+
+def _is_seeding(frame: FrameType) -> bool:
+    """These functions ask for their own sake."""
+    return any(each.f_code.co_name in ("manual_seed", "seed_everything") for each, _ in traceback.walk_stack(frame))
 
 
 def _holds_a_rank(obj: Any, ranks: _Ranks) -> bool:

@@ -14,7 +14,7 @@ from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.random_streams import _current_key, _drawing_as_rank_zero, _drawing_from, _own, _Streams
 from lightning.fabric.utilities.rank_zero import rank_zero_info, rank_zero_warn
 from lightning.fabric.utilities.ranks import _Ranks
-from lightning.fabric.utilities.seed import pl_worker_init_function
+from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states, pl_worker_init_function
 from lightning.fabric.utilities.sharing.dealing import _count_rows, _have_one_layout, _take_rows
 from lightning.fabric.utilities.sharing.evidence import _holds_a_rank, _listening_for_rank, _shares_a_generator
 from lightning.fabric.utilities.sharing.loader import _read_with, _SharedLoader, _Way
@@ -68,6 +68,7 @@ class _StreamedLoader(_SharedLoader):
         is_own = self._is_sharded is True or self._holds_a_rank
         agreeing = nullcontext() if is_own else _drawing_as_rank_zero(self._ranks)
         listening: Any = nullcontext() if self._is_sharded is not None else _listening_for_rank(self._draw_for_rank)
+        rewind = self._note_generators()
         with _drawing_from(None), agreeing:
             streams = _Streams("loader", _current_key(), self._passes)
             with _drawing_from(None, self._ranks.rank if is_own else None), self._starting(is_own), listening as heard:
@@ -82,8 +83,23 @@ class _StreamedLoader(_SharedLoader):
             has_seeded_workers = getattr(self._loader, "num_workers", 0) and not isinstance(self._loader, _Stateful)
             if heard.has_asked and has_seeded_workers and self._loader is not self._given and not self._holds_a_rank:
                 self._loader._iterator = None
+                rewind()  # to draw as a resumed run does, which knows at once
                 return self._open()  # with workers that draw for this rank
         return itertools.chain(head, _read_with(streams, batches, self._ranks.rank if self._is_sharded else None))
+
+    def _note_generators(self) -> Callable[[], None]:
+        """Of those that seed the loader's workers. Returns what sets them back."""
+        own = self._loader.generator if isinstance(self._loader, DataLoader) else None
+        with _drawing_from(None):
+            states, own_state = _collect_rng_states(include_cuda=False), own and own.get_state()
+
+        def rewind() -> None:
+            with _drawing_from(None):
+                _set_rng_states(states)
+            if own is not None:
+                own.set_state(own_state)
+
+        return rewind
 
     def _draw_for_rank(self) -> None:
         _own.noise_rank = self._ranks.rank

@@ -1,5 +1,6 @@
 """Selects and seeds XLA devices, without starting the runtime before a device is used."""
 
+import os
 import sys
 import threading
 from typing import Any, Optional, Union
@@ -20,6 +21,8 @@ class _Device(threading.local):
 
 
 _device = _Device()
+if hasattr(os, "register_at_fork"):  # a loader's worker seeds itself before it knows that it is one
+    os.register_at_fork(after_in_child=lambda: setattr(_device, "is_stepping_thread", False))
 
 
 def _is_runtime_running() -> bool:
