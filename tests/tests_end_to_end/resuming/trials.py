@@ -133,6 +133,10 @@ def _has_checkpoint(root):
     return bool(fs.glob(f"{location}/**/*.ckpt"))
 
 
+def _trained_rows(folder):
+    return sorted((file.name, row) for file in folder.glob("rows-*") for row in file.read_text().split())
+
+
 def differences(case):
     """What is wrong with the interrupted run."""
     with ExitStack() as stack:
@@ -157,4 +161,7 @@ def differences(case):
         if rows != expected:
             odd = next((pair for pair in zip(rows, expected) if pair[0] != pair[1]), None)
             found.append(f"{len(rows)} logged rows for {len(expected)}, first {odd}")
+        expected, trained = (_trained_rows(Path(folder, name)) for name in ("whole", "cut"))
+        if case.fault != "SIGKILL" and trained != expected:  # a run that starts afresh ends with the right weights too
+            found.append(f"{len(trained)} trained rows for {len(expected)}")
         return found
