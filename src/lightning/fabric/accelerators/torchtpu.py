@@ -29,7 +29,8 @@ class TorchTPUAccelerator(Accelerator):
         choices = {"1": 1, "[0]": 1, "0,": 1, "-1": count, str(count): count, str(list(range(count))): count}
         if str(devices) not in choices:
             raise ValueError(
-                f"`devices` can only be 'auto', 1, {count} or a list of one chip's number on this TPU. Got {devices!r}."
+                f"`devices` can only be 'auto', 1 or {count} on this TPU. Got {devices!r}. To choose the chip of"
+                " `devices=1`, set `TPU_VISIBLE_CHIPS`."
             )
         return choices[str(devices)]
 
