@@ -18,7 +18,9 @@ from torch import Tensor
 from lightning.fabric.utilities.rank_zero import rank_zero_warn
 from lightning.fabric.utilities.types import _PATH
 
-_INDEX, _OUTLINE, _PREFIX = ".metadata", "outline.pt", "shards-"
+_INDEX = ".metadata"
+_OUTLINE = "outline.pt"
+_PREFIX = "shards-"
 
 
 def _is_folder_of_shards(path: Any) -> bool:
