@@ -8,6 +8,7 @@ from lightning.fabric.strategies.single_torchtpu import LoneTorchTPUStrategy, _O
 from lightning.fabric.strategies.torchtpu import TorchTPUStrategy
 from lightning.fabric.strategies.torchtpu_model_parallel import TorchTPUShardedStrategy
 from lightning.fabric.utilities.ddp_flag import _replace_ddp
+from lightning.fabric.utilities.one_chip import _tell_chosen_core
 from lightning.fabric.utilities.torchtpu.choice import (
     _choose_torchtpu,
     _is_mixed,
@@ -56,7 +57,5 @@ class _Connector(upstream._Connector, metaclass=Amend):
         return original(_Connector._check_and_init_precision)(self)
 
     def _lazy_init_strategy(self) -> None:
-        is_chosen = isinstance(self._devices_flag, (list, tuple)) and len(self._devices_flag) == 1
-        if (index := self._devices_flag[0] if is_chosen else self._chosen_chip) is not None:  # type: ignore[index]
-            self.strategy._chosen_core = index
+        _tell_chosen_core(self)
         original(_Connector._lazy_init_strategy)(self)

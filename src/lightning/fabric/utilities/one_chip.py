@@ -2,13 +2,21 @@
 
 import os
 import threading
-from typing import Optional
+from typing import Any, Optional
 
 from lightning.fabric.utilities.rank_zero import rank_zero_info
 
 _FIRST_PORT = 8476  # libtpu's own
 _BOUNDS = ("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS", "TPU_HOST_BOUNDS")
 _claimed: Optional[int] = None
+
+
+def _tell_chosen_core(connector: Any) -> None:
+    """Gives the strategy the ``i`` of ``devices=[i]``. Takes the connector of Fabric, or that of the Trainer."""
+    flag = connector._devices_flag
+    index = flag[0] if isinstance(flag, (list, tuple)) and len(flag) == 1 else connector._chosen_chip
+    if index is not None:
+        connector.strategy._chosen_core = index
 
 
 def _claim_chip(index: int) -> None:

@@ -38,6 +38,14 @@ def _rows_of(path: str) -> list[list[str]]:
         return list(csv.reader(file))
 
 
+def _count_rows(path: str) -> int:
+    return len(_rows_of(path)[1:])
+
+
+def _table_of(logger: Any) -> str:
+    return _url(posixpath.join(logger.log_dir, _TABLE))
+
+
 def _log_lengths(trainer: "pl.Trainer") -> dict[str, int]:
     """Writes what is waiting. A table is measured in rows, since a new column changes all of them."""
     return dict(pair for logger in _loggers(trainer, CSVLogger, TensorBoardLogger) for pair in _lengths_of(logger))
@@ -49,7 +57,7 @@ def _lengths_of(logger: Any) -> Iterator[tuple[str, int]]:
     if isinstance(logger, CSVLogger):
         logger.save()
         path = _url(logger.experiment.metrics_file_path)
-        yield path, max(0, len(_rows_of(path)) - 1)
+        yield path, _count_rows(path)
         return
     logger.experiment.flush()
     fs, folder = url_to_fs(logger.log_dir)
@@ -65,13 +73,13 @@ def _open_without_deleting(trainer: "pl.Trainer") -> None:
             context = contextvars.copy_context()
             context.run(_continues_logs.set, True)
             context.run(getattr, logger, "experiment")
-            logger._kept_rows = max(0, len(_rows_of(_url(posixpath.join(logger.log_dir, _TABLE)))) - 1)
+            logger._kept_rows = _count_rows(_table_of(logger))
 
 
 def _delete_unrelated_rows(trainer: "pl.Trainer", lengths: dict[str, int]) -> None:
     """Makes up for :func:`_open_without_deleting`, where the run turns out not to continue that table."""
     for logger in _loggers(trainer, CSVLogger):
-        path = _url(posixpath.join(logger.log_dir, _TABLE))
+        path = _table_of(logger)
         is_beside = trainer.ckpt_path is not None and _url(trainer.ckpt_path).startswith(f"{_url(logger.log_dir)}/")
         if (count := vars(logger).pop("_kept_rows", 0)) and path not in lengths and not is_beside:
             header, *rows = _rows_of(path)

@@ -4,11 +4,12 @@ from typing import Any, Optional
 from typing_extensions import override
 
 import lightning.pytorch as pl
+from lightning.fabric.strategies.launchers.supervised.stopping import _requested_signal
 from lightning.fabric.strategies.launchers.xla_script import _join_script_ranks
 from lightning.fabric.utilities.xla.backend import _next_backend
 from lightning.pytorch.strategies.launchers import xla as upstream
 from lightning.pytorch.strategies.launchers.supervised.launcher import _launch_stage, _supervised_gatherer
-from lightning.pytorch.strategies.launchers.supervised.stopping import _requested_signal, _trainer_stops_here
+from lightning.pytorch.strategies.launchers.supervised.stopping import _trainer_stops_here
 from lightning_tpu.graft import Amend, original, removed
 
 

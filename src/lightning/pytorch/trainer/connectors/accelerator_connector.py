@@ -3,6 +3,7 @@ from typing import Optional, Union
 
 from lightning.fabric.connector import _PRECISION_INPUT
 from lightning.fabric.utilities.ddp_flag import _replace_ddp
+from lightning.fabric.utilities.one_chip import _tell_chosen_core
 from lightning.fabric.utilities.torchtpu.choice import (
     _choose_torchtpu,
     _is_mixed,
@@ -82,7 +83,5 @@ class _AcceleratorConnector(upstream._AcceleratorConnector, metaclass=Amend):
         return original(_AcceleratorConnector._check_and_init_precision)(self)
 
     def _lazy_init_strategy(self) -> None:
-        is_chosen = isinstance(self._devices_flag, (list, tuple)) and len(self._devices_flag) == 1
-        if (index := self._devices_flag[0] if is_chosen else self._chosen_chip) is not None:  # type: ignore[index]
-            self.strategy._chosen_core = index
+        _tell_chosen_core(self)
         original(_AcceleratorConnector._lazy_init_strategy)(self)

@@ -14,6 +14,7 @@ from lightning.fabric.strategies.launchers.supervised.board import _spans_hosts
 from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.strategies.launchers.supervised.host_collectives import _gather_on_host
 from lightning.fabric.strategies.launchers.supervised.portable import _Portable
+from lightning.fabric.strategies.launchers.supervised.stopping import _requested_signal
 from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.rank_context import _collectives, _context, _host
@@ -127,7 +128,7 @@ class _TPURanks(_Ranks):
 
     @override
     def signal(self) -> int:
-        return 0 if _current.launch is None else _current.launch.board.stop.signal
+        return _requested_signal()
 
     @override
     def stop(self, signal: int) -> None:

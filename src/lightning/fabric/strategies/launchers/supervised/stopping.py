@@ -34,6 +34,10 @@ def _ranks_stop_here(step: int, position: int, batches: Optional[int]) -> bool:
     return _hosts_stop_here(position, batches) if _spans_hosts() else _host_stops_here(position)
 
 
+def _requested_signal() -> int:
+    return 0 if _current.launch is None else _current.launch.board.stop.signal
+
+
 def _exit_if_asked() -> None:
     """For Fabric, after an optimizer step. It exits on every rank, so a ``finally`` block can save a checkpoint."""
     if _current.progress is None:

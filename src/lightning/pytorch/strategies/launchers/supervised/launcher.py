@@ -12,11 +12,12 @@ from lightning.fabric.strategies.launchers.supervised.backend import _Backend
 from lightning.fabric.strategies.launchers.supervised.current import _current
 from lightning.fabric.strategies.launchers.supervised.job import _Job
 from lightning.fabric.strategies.launchers.supervised.launcher import _SupervisedLauncher as _FabricSupervisedLauncher
+from lightning.fabric.strategies.launchers.supervised.stopping import _requested_signal
 from lightning.fabric.strategies.launchers.supervised.supervisor import _Supervisor
 from lightning.fabric.utilities.pending_writes import _finishing_writes
 from lightning.fabric.utilities.types import _PATH
 from lightning.pytorch.strategies.launchers.launcher import _Launcher
-from lightning.pytorch.strategies.launchers.supervised.stopping import _requested_signal, _trainer_stops_here
+from lightning.pytorch.strategies.launchers.supervised.stopping import _trainer_stops_here
 from lightning.pytorch.trainer.states import TrainerFn
 from lightning.pytorch.utilities.rank_zero import rank_zero_warn
 

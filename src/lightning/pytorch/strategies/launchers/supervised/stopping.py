@@ -19,7 +19,3 @@ def _trainer_stops_here(trainer: "pl.Trainer") -> Optional[bool]:
         return False  # the ranks run different numbers of steps, and agree to stop after them
     position = (batches << 32) + trainer._evaluation_loop.batch_progress.current.completed
     return _ranks_stop_here(trainer.global_step, position, batches=None)
-
-
-def _requested_signal() -> int:
-    return 0 if _current.launch is None else _current.launch.board.stop.signal
