@@ -56,8 +56,8 @@ def _training(model: str, metrics: int, **options: Any) -> Programs:
     }
 
 
-def _against(module: str, function: str) -> Programs:
-    arguments = {"model": "transformer", "metrics": 1}
+def _against(module: str, function: str, **options: Any) -> Programs:
+    arguments = {"model": "transformer", "metrics": 1, **options}
     return {"ours": ("with_lightning", function, arguments), "by hand": (module, function, arguments)}
 
 
@@ -108,7 +108,10 @@ CASES = {
     },
 }
 if installed_backend() == TORCHTPU:
-    CASES = {"transformer on TorchTPU, 1 metric": Case(_against("by_hand_torchtpu", "train"), rounds=12)}
+    CASES = {
+        f"transformer on TorchTPU, {mode}": Case(_against("by_hand_torchtpu", "train", compiled=compiled), rounds=12)
+        for mode, compiled in (("fused", False), ("compiled", True))
+    }
 
 
 def _run(program: str, module: str, function: str, arguments: dict[str, Any], folder: str) -> None:
@@ -132,6 +135,7 @@ def _emulate() -> None:
     # XLA's own optimization level, and one thread per rank
     os.environ.update(XLA_FLAGS="--xla_backend_optimization_level=3 --xla_llvm_disable_expensive_passes=false")
     os.environ.update(Settings(Topology.parse("2x1")).variables(), OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
+    os.environ["PL_XLA_CACHE_GB"] = "0"
     emulate_here()
     importlib.import_module("torchmetrics")
 

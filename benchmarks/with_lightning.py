@@ -42,9 +42,10 @@ class _Module(LightningModule):
         return workloads.optimizer(self)
 
 
-def train(model: str, metrics: int, log_dict: bool = False, **options: Any) -> None:
+def train(model: str, metrics: int, log_dict: bool = False, compiled: bool = False, **options: Any) -> None:
     trainer = Trainer(**_QUIET, max_epochs=1, limit_val_batches=0, callbacks=TQDMProgressBar(), **options)
-    trainer.fit(_Module(model, metrics, log_dict), DataLoader(*workloads.dataset(model)))
+    module = _Module(model, metrics, log_dict)
+    trainer.fit(torch.compile(module) if compiled else module, DataLoader(*workloads.dataset(model)))
 
 
 def train_sharded(model: str, metrics: int) -> None:

@@ -1,8 +1,22 @@
+import os
+
 import pytest
 import torch
+import torchmetrics
+from torch.utils.data import DataLoader
 
-from tests_fabric.helpers.torchtpu import ROWS, Tied, adam
-from tests_pytorch.helpers.torchtpu import TiedModule, fit
+from lightning.pytorch import LightningModule
+from tests_pytorch.helpers.xla import (
+    Regression,
+    cpu_batches,
+    cpu_trainer,
+    note,
+    notes,
+    points,
+    tpu_batches,
+    tpu_trainer,
+    world_size,
+)
 
 
 def _programs():
@@ -10,33 +24,92 @@ def _programs():
     return torch.tpu._get_cache_requests()
 
 
-class Counting(TiedModule):
-    def __init__(self, as_dict):
+class Transformer(LightningModule):
+    def __init__(self):
         super().__init__()
-        self.as_dict = as_dict
+        torch.manual_seed(0)
+        layer = torch.nn.TransformerEncoderLayer(8, nhead=2, dim_feedforward=16, dropout=0, batch_first=True)
+        self.network = torch.nn.TransformerEncoder(layer, num_layers=2)
 
-    def on_train_batch_start(self, *_):
-        self.before = _programs()
+    def on_train_batch_start(self, batch, batch_idx):
+        note(".", f"step {batch_idx}", _programs())
 
     def training_step(self, batch):
-        loss = self.network.loss(batch)
-        return {"loss": loss, "rows": len(batch)} if self.as_dict else loss
+        loss = (self.network(batch) - batch).square().mean()
+        self.log("loss", loss)
+        return loss
 
-    def on_train_batch_end(self, outputs, *_):
-        self.programs, self.keys = _programs() - self.before, list(outputs)
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters())
 
 
 @pytest.mark.tpu("2x1")
-@pytest.mark.parametrize("as_dict", [False, True])
-def test_a_step_adds_one_program_to_a_loop_by_hand(as_dict, tmp_path):
-    fit(model := Counting(as_dict), tmp_path, devices=1)
+@pytest.mark.parametrize(("devices", "compiles"), [(1, False), ("auto", False), ("auto", True)])
+def test_a_step_is_a_few_programs(devices, compiles):
+    model, loader = Transformer(), DataLoader(torch.rand(4 * world_size(), 3, 8))
+    tpu_trainer(".", devices=devices, max_steps=4).fit(torch.compile(model) if compiles else model, loader)
+    assert 0 < notes(".", "step 3")[0] - notes(".", "step 2")[0] <= 12
 
-    network, rows = Tied().to("tpu"), ROWS.to("tpu")
-    optimizer = adam(network)
-    for _ in range(3):
-        before = _programs()
-        optimizer.zero_grad()
-        network.loss(rows).backward()
-        optimizer.step()
-    assert 0 < model.programs <= _programs() - before + 1  # the copy of the loss that hooks are given
-    assert model.keys == (["loss", "rows"] if as_dict else ["loss"])
+
+@pytest.mark.tpu
+def test_a_script_can_turn_fusing_off():
+    os.environ["TORCH_TPU_DEFER_AND_FUSE"] = "0"
+    tpu_trainer(".", devices=1, max_steps=4).fit(Transformer(), DataLoader(torch.rand(4, 3, 8)))
+    assert notes(".", "step 3")[0] - notes(".", "step 2")[0] > 40
+
+
+class Unread(Regression):
+    def predict_step(self, batch):
+        from torch_tpu._internal.sync import is_materializing
+
+        assert all(map(is_materializing, self.outputs)), "the last batch's work has not started"
+        self.outputs.append(self.layer(batch[0]))
+
+
+@pytest.mark.tpu
+def test_work_that_nobody_reads_does_not_pile_up():
+    os.environ["PL_XLA_SLOWNESS_WARNINGS"] = "0"  # or rank 0 would wait for the device
+    (model := Unread()).outputs = []
+    tpu_trainer(".", devices=1).predict(model, tpu_batches(2))
+    assert len(model.outputs) == 2 * world_size()
+
+
+class Busy(Regression):
+    """Uses in its steps much of what a module offers."""
+
+    def __init__(self, is_manual):
+        super().__init__()
+        self.automatic_optimization, self.error, self.outputs = not is_manual, torchmetrics.MeanSquaredError(), []
+
+    def training_step(self, batch, batch_idx):
+        loss = self.loss(batch) * self.hparams.lr * 20
+        self.log_dict({f"m{index}": loss * index for index in range(10)}, on_epoch=True)
+        self.log("rate", self.optimizers().param_groups[0]["lr"])
+        self.log("mean", self.all_gather(loss).mean())
+        if not self.automatic_optimization:
+            self.optimizers().zero_grad()
+            self.manual_backward(loss)
+            self.clip_gradients(self.optimizers(), 100.0)
+            self.optimizers().step()
+        return {"loss": loss, "index": batch_idx}
+
+    def validation_step(self, batch, batch_idx):
+        self.error.update(output := self.layer(batch[0]), batch[1])
+        self.log("error", self.error)
+        self.outputs.append(output)
+
+    def on_validation_epoch_end(self):
+        self.log("rows", float(len(torch.cat(self.outputs))))
+
+
+@pytest.mark.tpu("2x1")
+@pytest.mark.parametrize("is_manual", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_compiled_module_gives_one_devices_results(is_manual):
+    model, reference, rows = Busy(is_manual), Busy(is_manual), DataLoader(points(13), 2)
+    (trainer := tpu_trainer(".", max_epochs=1)).fit(torch.compile(model), tpu_batches(3), rows)
+    logged = dict(trainer.callback_metrics)
+    predictions = trainer.predict(torch.compile(model), rows)
+    (cpu := cpu_trainer(".", max_epochs=1)).fit(reference, cpu_batches(3), rows)
+    torch.testing.assert_close(model.state_dict(), reference.state_dict())
+    torch.testing.assert_close(logged, cpu.callback_metrics)
+    torch.testing.assert_close(predictions, cpu.predict(reference, rows))

@@ -33,7 +33,7 @@ class Strategy(upstream.Strategy, metaclass=Amend):
 
     def post_training_step(self) -> None:
         if _ranks_of(self) is not None:
-            self.lightning_module.trainer._logger_connector._share_within_step()  # type: ignore[union-attr]
+            self.lightning_module.trainer._logger_connector._share_after_step()  # type: ignore[union-attr]
 
     def _own_world(self) -> AbstractContextManager:
         """Around a run. Inside, a strategy for one device hides any ranks that its process is one of."""

@@ -51,7 +51,6 @@ from lightning.pytorch.utilities.sharing import _share_for_stage
 from lightning.pytorch.utilities.xla.profilers import _profile_first_rank
 from lightning.pytorch.utilities.xla.steps import (
     _has_data_hook,
-    _has_plain_backward,
     _is_in_training_batch,
     _loader_options,
 )
@@ -199,22 +198,9 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
             yield
 
     @override
-    def post_training_step(self) -> None:
-        # Reducing logged values only after the gradients lets the ranks compare the whole backward first
-        self._shares_after_backward = _has_plain_backward(self.lightning_module)
-        if not self._shares_after_backward:
-            super().post_training_step()
-
-    @override
     def backward(self, *args: Any, **kwargs: Any) -> Tensor:
         with _overriding(self._plain_backward, is_paused=True):
-            loss = super().backward(*args, **kwargs)
-        self._share_after_backward()
-        return loss
-
-    def _share_after_backward(self) -> None:
-        if vars(self).pop("_shares_after_backward", False):
-            super().post_training_step()
+            return super().backward(*args, **kwargs)
 
     @override
     def pre_backward(self, closure_loss: Tensor) -> None:
@@ -233,7 +219,6 @@ class XLAStrategy(upstream.XLAStrategy, metaclass=Amend):
         if self._has_own_backward():
             self._average_for_own_backward()
         self.precision_plugin._average_after_backward(self.lightning_module)
-        self._share_after_backward()
 
     @override
     def optimizer_step(self, *args: Any, **kwargs: Any) -> Any:

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -12,7 +13,8 @@ import torch
 from torch.nn import Module
 from typing_extensions import override
 
-from lightning.fabric.utilities.rank_zero import rank_zero_only, rank_zero_warn
+from lightning.fabric.utilities.rank_zero import rank_zero_only
+from lightning.fabric.utilities.slowness.bursts import _Bursts
 from lightning.fabric.utilities.slowness.compilations import _Compilations
 from lightning.fabric.utilities.slowness.habits import _Habits
 from lightning.fabric.utilities.slowness.shapes import _Shapes, _shapes
@@ -36,6 +38,7 @@ class _Slowness(ABC):
     hint = ""  # how the runtime can show why it compiles
 
     def __init__(self) -> None:
+        self._bursts = _Bursts(self._count_compilations, _warn)
         self._series: dict[str, dict[Hashable, _Compilations]] = defaultdict(
             lambda: defaultdict(lambda: _Compilations(self.hint))
         )
@@ -47,8 +50,11 @@ class _Slowness(ABC):
         # The latest batch of each of Fabric's loaders that is being read, as by `zip`
         self.open_batches: dict[Hashable, _Shapes] = {}
 
-    def begin_step(self, stage: str, source: Hashable, shapes: _Shapes) -> None:
+    def begin_step(self, stage: str, source: Hashable, shapes: _Shapes, has_end: bool = True) -> None:
+        """Without ``has_end``, the last step would take in all that the script does after its loop."""
         self.end_step()
+        if has_end:
+            self._bursts.begin_step(stage, self._most_graphs(may_train=stage in ("Training", _LOOP)))
         series = self._series[stage][source]
         self._warn_of_compiling(stage, series.before_step())
         self._step = _Step(series, shapes, time.perf_counter())
@@ -59,6 +65,7 @@ class _Slowness(ABC):
 
     def end_step(self) -> None:
         step, self._step = self._step, None
+        self._bursts.end_step()
         seconds = self._new_compile_seconds()
         if step is not None and not self._has_warned_of_compiling:
             own_seconds = None if seconds is None else min(seconds, time.perf_counter() - step.start)
@@ -79,6 +86,14 @@ class _Slowness(ABC):
         return _Recorder()
 
     @abstractmethod
+    def _count_compilations(self) -> int:
+        """Of the process. A graph that was loaded from the disk doesn't count. Any thread may ask."""
+
+    @abstractmethod
+    def _most_graphs(self, may_train: bool) -> int:
+        """What the first step of a large but ordinary model stays under."""
+
+    @abstractmethod
     def _new_compile_seconds(self) -> Optional[float]:
         """At most how long this rank has compiled since the last call, or ``None`` if it has not."""
 
@@ -97,7 +112,7 @@ _watching = _Watching()
 
 
 def _warn(message: str) -> None:
-    rank_zero_warn(f"{message} `{_SWITCH}=0` turns this warning off.", category=PossibleUserWarning)
+    warnings.warn(f"{message} `{_SWITCH}=0` turns this warning off.", PossibleUserWarning, stacklevel=2)
 
 
 class _SlownessWatch(_StepWatch):
@@ -105,6 +120,9 @@ class _SlownessWatch(_StepWatch):
 
     def __init__(self, kind: type[_Slowness]) -> None:
         self._kind = kind
+
+    def _before_step(self) -> None:
+        """On every rank, whether or not it watches."""
 
     def slowness(self) -> Optional[_Slowness]:
         """That of the calling rank, if it watches."""
@@ -121,6 +139,7 @@ class _SlownessWatch(_StepWatch):
 
     @override
     def begin_step(self, stage: str, source: Hashable, batch: Any) -> None:
+        self._before_step()
         if slowness := self.slowness():
             slowness.begin_step(stage, source, _shapes(batch, "batch"))
 
@@ -145,11 +164,14 @@ class _SlownessWatch(_StepWatch):
 
     def _as_steps(self, batches: Iterator, source: Hashable) -> Iterator:
         if not (slowness := self.slowness()):
-            yield from batches
+            for batch in batches:
+                self._before_step()
+                yield batch
             return
         slowness.end_step()
         try:
             for batch in batches:
+                self._before_step()
                 own = slowness.open_batches[source] = _shapes(batch, "batch")
                 others = [shapes for shapes in slowness.open_batches.values() if shapes is not own]
                 slowness.begin_step(_LOOP, source, _joined(own, others))
@@ -160,9 +182,12 @@ class _SlownessWatch(_StepWatch):
 
     @override
     def on_forward(self, module: Module, args: tuple, kwargs: dict[str, Any]) -> None:
-        if not torch.compiler.is_compiling() and (slowness := self.slowness()) and not slowness.open_batches:
+        if torch.compiler.is_compiling():
+            return
+        self._before_step()
+        if (slowness := self.slowness()) and not slowness.open_batches:
             shapes = {**_shapes(args, "args"), **_shapes(kwargs, "kwargs")}
-            slowness.begin_step(_LOOP, (id(module), module.training, torch.is_grad_enabled()), shapes)
+            slowness.begin_step(_LOOP, (id(module), module.training, torch.is_grad_enabled()), shapes, has_end=False)
 
 
 def _joined(own: _Shapes, others: list[_Shapes]) -> _Shapes:

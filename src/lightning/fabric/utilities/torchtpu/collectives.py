@@ -1,4 +1,8 @@
-"""The strategies' collectives on TorchTPU. Tensors go through its group, and objects through the hosts."""
+"""The strategies' collectives on TorchTPU. Tensors go through its group, and objects through the hosts.
+
+In a compiled step they run outside the graph, since they also do work on the host.
+
+"""
 
 import io
 import pickle
@@ -19,6 +23,7 @@ _NAME_SIZE = 128
 _UNNAMED = "barrier(None)"
 
 
+@torch._disable_dynamo
 @torch.inference_mode(False)
 def _meet(name: str) -> None:
     """Waits for all ranks, and checks that they have come for the same thing."""
@@ -36,6 +41,7 @@ def _meet(name: str) -> None:
         )
 
 
+@torch._disable_dynamo
 def _broadcast_object(obj: Any, src: int) -> Any:
     """Tensors from the source's chip arrive on the receiver's."""
     if not 0 <= src < dist.get_world_size():
@@ -49,6 +55,7 @@ def _broadcast_object(obj: Any, src: int) -> Any:
     return pickle.loads(message[0])  # noqa: S301
 
 
+@torch._disable_dynamo
 def _all_reduce(value: Any, group: Optional[Any], operation: Union[ReduceOp, str, None]) -> Any:
     """In place, if the tensor is on the chip and can hold the result."""
     if not isinstance(value, Tensor) or _host_group() is None:
@@ -67,6 +74,7 @@ def _all_reduce(value: Any, group: Optional[Any], operation: Union[ReduceOp, str
     return tensor.to(value.device)
 
 
+@torch._disable_dynamo
 def _stack_ranks(tensor: Tensor, group: Optional[Any] = None) -> Tensor:
     ranks = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
     dist.all_gather(ranks, tensor.contiguous(), group)
@@ -88,6 +96,7 @@ class _TorchTPUCollectives(ABC):
         if _host_group() is not None:
             _meet(f"barrier({name!r})")
 
+    @torch._disable_dynamo
     def all_gather(self, tensor: Tensor, group: Optional[Any] = None, sync_grads: bool = False) -> Tensor:
         _context.on_collective("all_gather")
         on_chip = tensor if _host_group() is None else tensor.to(_device())

@@ -11,6 +11,7 @@ from lightning.fabric.utilities.torchtpu.collectives import _meet
 from lightning.fabric.utilities.torchtpu.joining import _host_group
 
 
+@torch._disable_dynamo
 def _gather_objects(obj: Any, name: str, receive: bool = True) -> Optional[list[Any]]:
     """Every rank's object in rank order, with tensors on the CPU, or ``None`` where ``receive`` is off."""
     data = _to_bytes(obj)

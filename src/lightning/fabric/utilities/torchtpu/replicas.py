@@ -30,6 +30,7 @@ from lightning.fabric.utilities.torchtpu.joining import _host_group
 _PACK = 2**23  # elements that share a collective, which bounds the memory of their copy
 
 
+@torch._disable_dynamo
 def _average_gradients(owners: _Owners) -> None:
     """A gradient that only some ranks have counts as zero on the others. Averaging twice gives the same."""
     if _host_group() is None or not (names := _replicated_weights(owners)):

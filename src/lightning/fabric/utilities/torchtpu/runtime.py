@@ -31,6 +31,13 @@ def _chip_count() -> int:
     return get_tpu_device_count()
 
 
+def _chip_name() -> str:
+    """Such as ``v5e``."""
+    from torch_tpu._internal.utils.hardware import get_tpu_device_name
+
+    return get_tpu_device_name().removeprefix("TPU ")
+
+
 def _device() -> torch.device:
     """Every rank has this name for its own chip."""
     return torch.device("tpu", 0)
@@ -42,6 +49,16 @@ def _is_running() -> bool:
     from torch_tpu._internal.device import _device_ops_backend
 
     return _device_ops_backend._is_initialized()  # the public query warns that it is experimental
+
+
+def _start_deferred() -> None:
+    """Starts the operations that the runtime has put off, and doesn't wait for them."""
+    from torch_tpu._internal import execution_mode as modes
+    from torch_tpu._internal.sync import synchronize
+
+    # Inside `torch.compile` the mode is another
+    if not torch.compiler.is_compiling() and modes.eager_mode == modes.EagerMode.DEFER_AND_FUSE and _is_running():
+        synchronize()
 
 
 def _generator() -> torch.Generator:

@@ -6,6 +6,7 @@ from typing_extensions import override
 
 from lightning.fabric.utilities.slowness.watch import _Slowness, _SlownessWatch
 from lightning.fabric.utilities.xla.host_trips import _TripRecorder
+from lightning.fabric.utilities.xla.two_ranks.thread_rank import _shares_process
 
 
 class _XLASlowness(_Slowness):
@@ -24,9 +25,17 @@ class _XLASlowness(_Slowness):
         return None if self._metrics.counter_value("DynamoExtractCompiledGraph") else _TripRecorder()
 
     @override
+    def _count_compilations(self) -> int:
+        return self._metrics.counter_value("UncachedCompile") or 0
+
+    @override
+    def _most_graphs(self, may_train: bool) -> int:
+        return 24 if _shares_process() else 12
+
+    @override
     def _new_compile_seconds(self) -> Optional[float]:
         """Two ranks of a process add to one total, and may compile at the same time."""
-        before, self._compilations = self._compilations, self._metrics.counter_value("UncachedCompile") or 0
+        before, self._compilations = self._compilations, self._count_compilations()
         if self._compilations == before:
             return None
         total = (self._metrics.metric_data("CompileTime") or (0, 0))[1] / 1e9  # too slow to ask for on every step

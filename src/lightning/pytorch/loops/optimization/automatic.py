@@ -1,5 +1,5 @@
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Optional
 
 from torch import Tensor
@@ -7,20 +7,8 @@ from torch.optim import Optimizer
 
 from lightning.fabric.utilities.ranks import _ranks_of
 from lightning.pytorch.loops.optimization import automatic as upstream
-from lightning.pytorch.utilities.types import STEP_OUTPUT
+from lightning.pytorch.loops.optimization.automatic import ClosureResult
 from lightning_tpu.graft import Amend, original
-
-
-class ClosureResult(upstream.ClosureResult, metaclass=Amend):
-    @classmethod
-    def from_training_step_output(cls, training_step_output: STEP_OUTPUT, normalize: int = 1) -> "ClosureResult":
-        # TorchTPU would run a program for the division by 1, and another for its gradient
-        rest = dict(training_step_output) if isinstance(training_step_output, Mapping) else {}
-        loss = rest.pop("loss", training_step_output)
-        if normalize == 1 and isinstance(loss, Tensor) and loss.device.type == "tpu":
-            return cls(loss, extra=rest)
-
-        return original(ClosureResult.from_training_step_output)(cls, training_step_output, normalize)  # type: ignore
 
 
 def _may_skip(strategy: Any) -> bool:
@@ -31,11 +19,14 @@ def _may_skip(strategy: Any) -> bool:
 class Closure(upstream.Closure, metaclass=Amend):
     # Stands in for the backward of a step that has returned no loss
     _skip_fn: Optional[Callable[[], None]] = None
+    _end_fn: Optional[Callable[[], None]] = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Optional[Tensor]:
         loss = original(Closure.__call__)(self, *args, **kwargs)
         if loss is None and self._skip_fn is not None and self._backward_fn is not None:
             self._skip_fn()
+        if self._end_fn is not None:
+            self._end_fn()
         return loss
 
 
@@ -44,6 +35,8 @@ class _AutomaticOptimization(upstream._AutomaticOptimization, metaclass=Amend):
         closure = original(_AutomaticOptimization._make_closure)(self, kwargs, optimizer, batch_idx)
         if _may_skip(self.trainer.strategy):
             closure._skip_fn = self.trainer.strategy._skip_backward
+        if _ranks_of(self.trainer.strategy) is not None:
+            closure._end_fn = self.trainer._logger_connector._share_after_backward
         return closure
 
     def _training_step(self, kwargs: OrderedDict) -> ClosureResult:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import lightning.pytorch as pl
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signature
 
@@ -10,15 +9,6 @@ from lightning.pytorch.utilities.signature_utils import is_param_in_hook_signatu
 def _has_data_hook(module: Any, name: str) -> bool:
     datamodule = getattr(getattr(module, "_trainer", None), "datamodule", None)
     return is_overridden(name, module) or is_overridden(name, datamodule)
-
-
-def _has_plain_backward(module: Any) -> bool:
-    """Whether none of the script's hooks runs between ``training_step`` and the end of the backward."""
-    if not module.automatic_optimization or is_overridden("backward", module):
-        return False
-    owners = [(module, pl.LightningModule), *((callback, pl.Callback) for callback in module.trainer.callbacks)]
-    hooks = ("on_before_zero_grad", "on_before_backward", "on_after_backward")
-    return not any(is_overridden(hook, *owner) for hook in hooks for owner in owners)
 
 
 def _loader_options(module: Any) -> dict[str, bool]:

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from lightning.fabric.utilities.patches import sparse_adam
 from lightning.fabric.utilities.patching import _Patch, _Patches
-from lightning.fabric.utilities.torchtpu.patches import gaps, groups, layers, operators, seeds
+from lightning.fabric.utilities.torchtpu.patches import fusing, gaps, groups, layers, operators, seeds
 
 _TORCHTPU = "https://github.com/google-pytorch/torch_tpu"
 
@@ -50,6 +50,27 @@ _PATCHES = _Patches(
         reason="`SparseAdam` takes only sparse gradients, and TorchTPU lacks the operators for them.",
         upstream="https://github.com/pytorch/pytorch/blob/main/torch/optim/sparse_adam.py",
         until="TorchTPU has `sparse_mask`.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        fusing._fuse,
+        reason="Each operation would be a program of its own, which leaves the compiler nothing to fuse.",
+        upstream=_TORCHTPU,
+        until="`DEFER_AND_FUSE` is TorchTPU's default.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        fusing._split_steps,
+        reason="Left to itself, the runtime ends a program at each value that a backward or an update needs.",
+        upstream=_TORCHTPU,
+        until="TorchTPU runs a whole step as a few programs.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        fusing._start_collectives_at_once,
+        reason="A collective is put off too, even past its `wait`, so a rank that alone reads the result would hang.",
+        upstream=_TORCHTPU,
+        until="TorchTPU starts a collective when it is called.",
     ),
     _Patch(
         _When.RANKS,

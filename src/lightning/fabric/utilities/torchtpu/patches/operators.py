@@ -5,7 +5,6 @@
 """
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +12,6 @@ from torch import nn
 
 from lightning.fabric.utilities.kernels import common_rows as common
 from lightning.fabric.utilities.kernels import extremes, general, indexing, normalization, windows
-from lightning.fabric.utilities.kernels.call import _Call
 from lightning.fabric.utilities.kernels.examples import _buffers_of, _given, _marking, _with_gradient
 from lightning.fabric.utilities.patches.operators import _mend_operators, _Row
 
@@ -22,27 +20,6 @@ _OPS = f"{_CSRC}/ops"
 _REGISTRATIONS = f"{_CSRC}/eager/tpu_aten_kernels.cc"
 _REFLECTION = 2  # as aten numbers the modes of padding
 _CLASS_LOSSES = "cross_entropy_loss nll_loss_nd"
-
-
-def _in_one_program(row: _Row) -> _Row:
-    """Spares a frequent operator a program for each operation of its kernel. They are put off until a result is used.
-
-    That doesn't suit a kernel that writes to its arguments: a buffer that no step reads would gather all steps' work.
-
-    """
-
-    def kernel(call: _Call, **arguments: Any) -> Any:
-        from torch_tpu._internal import execution_mode as modes
-
-        if modes.eager_mode != modes.EagerMode.DEFER_NEVER:
-            return row.kernel(call, **arguments)
-        modes.eager_mode = modes.EagerMode.DEFER_AND_FUSE
-        try:
-            return row.kernel(call, **arguments)
-        finally:
-            modes.eager_mode = modes.EagerMode.DEFER_NEVER
-
-    return row._replace(kernel=kernel)
 
 
 _TABLE = (
@@ -55,11 +32,7 @@ _TABLE = (
         _buffers_of(lambda: nn.BatchNorm1d(2), 4, 2),
         when=normalization._updates_statistics,
     ),
-    _in_one_program(
-        common._LARGE_MEAN(
-            operators="native_batch_norm native_layer_norm native_group_norm", source=f"{_OPS}/layer_norm"
-        )
-    ),
+    common._LARGE_MEAN(operators="native_batch_norm native_layer_norm native_group_norm", source=f"{_OPS}/layer_norm"),
     # Gradients
     _Row(
         "AvgPool1d and LPPool1d cut the gradient",
@@ -181,9 +154,7 @@ _TABLE = (
         _given(lambda x, index: x.index_reduce(1, index, x, "prod"), [[1.0, 2.0], [3.0, 5.0]], [0, 0]),
         when=lambda input, **_: input.ndim > 1,
     ),
-    _in_one_program(
-        common._CLASS_OUT_OF_RANGE(operators=_CLASS_LOSSES, source=f"{_OPS}/cross_entropy_loss", differentiable=True)
-    ),
+    common._CLASS_OUT_OF_RANGE(operators=_CLASS_LOSSES, source=f"{_OPS}/cross_entropy_loss", differentiable=True),
     common._CLASS_OUT_OF_RANGE(
         fault="A class out of range gives a loss in inference mode",
         operators=_CLASS_LOSSES,
@@ -191,7 +162,7 @@ _TABLE = (
         example=torch.inference_mode()(_marking(F.nll_loss, [[1.0, 2.0]], [2])),
     ),
     common._PROBABILITY_OUT_OF_RANGE(source=f"{_OPS}/binary_cross_entropy"),
-    _in_one_program(common._TOKEN_OUT_OF_RANGE(source=f"{_OPS}/embedding")),
+    common._TOKEN_OUT_OF_RANGE(source=f"{_OPS}/embedding"),
     common._INDEX_OUT_OF_RANGE(
         operators="gather index_select index_add.out index_copy.out scatter.src_out scatter.value_out"
         " scatter.reduce_out scatter.value_reduce_out scatter_add.out",

@@ -2,6 +2,7 @@ from typing import Any, Optional
 
 from torch import Tensor
 
+import lightning.pytorch as pl
 from lightning.fabric.utilities.graph_control import _GraphControl
 from lightning.fabric.utilities.ranks import _ranks_of
 from lightning.fabric.utilities.sharing.loader import _Way
@@ -12,7 +13,17 @@ from lightning.pytorch.trainer.connectors.logger_connector.shared_values import 
     _share_epoch_values,
     _share_step_values,
 )
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from lightning_tpu.graft import Amend, original
+
+
+def _has_plain_backward(module: Any) -> bool:
+    """Whether none of the script's hooks runs between ``training_step`` and the end of the backward."""
+    if not module.automatic_optimization or is_overridden("backward", module):
+        return False
+    owners = [(module, pl.LightningModule), *((callback, pl.Callback) for callback in module.trainer.callbacks)]
+    hooks = ("on_before_zero_grad", "on_before_backward", "on_after_backward")
+    return not any(is_overridden(hook, *owner) for hook in hooks for owner in owners)
 
 
 class _LoggerConnector(upstream._LoggerConnector, metaclass=Amend):
@@ -58,6 +69,16 @@ class _LoggerConnector(upstream._LoggerConnector, metaclass=Amend):
             loop._results._graph_control = self._graph_control
             loop._results._shares_values = _ranks_of(self.trainer.strategy) is not None
             loop._results._unshared, loop._results._layouts = {}, {}
+
+    def _share_after_step(self) -> None:
+        """Waits for the end of the backward if it can. The ranks then meet there, and can compare its whole graph."""
+        self._shares_after_backward = _has_plain_backward(self.trainer.lightning_module)
+        if not self._shares_after_backward:
+            self._share_within_step()
+
+    def _share_after_backward(self) -> None:
+        if vars(self).pop("_shares_after_backward", False):
+            self._share_within_step()
 
     def _share_within_step(self, point: str = _AFTER_STEP) -> None:
         if not vars(self).pop("_has_shared_early", False):

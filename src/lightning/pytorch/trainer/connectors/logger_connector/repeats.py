@@ -11,10 +11,10 @@ import lightning.pytorch as pl
 
 
 def _skips_repeated_checks(log: Callable) -> Callable:
+    @torch.compiler.disable  # traced, the checks fail with torch 2.13, and each name would be compiled
     @functools.wraps(log)
     def wrapper(module: "pl.LightningModule", name: str, value: Any, *args: Any, **kwargs: Any) -> None:
-        # Traced, the shortcut would leave a graph without operations, which the backend "openxla" can't run
-        trainer: Any = None if torch.compiler.is_compiling() else module._trainer
+        trainer: Any = module._trainer
         is_plain = type(value) is Tensor and value.device.type in ("xla", "tpu") and value.ndim == 0 and not args
         if not is_plain or trainer is None or module._fabric is not None or (results := trainer._results) is None:
             return log(module, name, value, *args, **kwargs)
