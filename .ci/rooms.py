@@ -91,7 +91,7 @@ ROOMS = {
     ),
     # A script calls these functions itself, so they have no strategy to ask
     "functions": Room(
-        holds=("fabric.utilities.seed", "pytorch.utilities.grads"),
+        holds=("fabric.utilities.seed", "fabric.utilities.throughput", "pytorch.utilities.grads"),
         doors=("fabric.utilities.xla.device", "fabric.utilities.xla.norms", "fabric.utilities.torchtpu.runtime"),
     ),
 }

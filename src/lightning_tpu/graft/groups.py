@@ -39,6 +39,7 @@ _CORE = (
     "fabric/utilities/cloud_io.py",
     "fabric/utilities/load.py",
     "fabric/utilities/seed.py",
+    "fabric/utilities/throughput.py",
     "fabric/wrappers.py",
     "pytorch/callbacks/prediction_writer.py",
     "pytorch/callbacks/weight_averaging.py",

@@ -24,11 +24,14 @@ def _show_chips(hardware: str) -> None:
         count = Settings.from_environment().topology.processes
         return count, {1: "1,1,1", count: f"{count},1,1"}
 
+    def name() -> str:
+        return f"TPU {Settings.from_environment().topology.accelerator_type.partition('-')[0].replace('litepod', 'e')}"
+
     os.environ["TPU_LIBRARY_PATH"] = plugin_path()  # whatever an installed libtpu has set
     warnings.filterwarnings("ignore", ".* the XLA_FLAGS environment variable is an experimental")  # which we have set
     plugin.adapt(plugin_path(), ranks.on_start)
     ranks.hide_until_start()
-    vars(sys.modules[hardware])["_scan_pci_tpus"] = scan
+    vars(sys.modules[hardware]).update(_scan_pci_tpus=scan, get_tpu_device_name=name)
     if Settings.from_environment().end_with_parent:
         end_children_with_their_parents()
 

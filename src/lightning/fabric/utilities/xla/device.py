@@ -124,3 +124,12 @@ def _use_device(device: torch.device) -> None:
     torch.autograd.set_multithreading_enabled(False)
     if is_start or _waiting_seed is not None:  # otherwise the script may have seeded the device itself
         _seed_xla_devices(torch.initial_seed() if is_start else _waiting_seed)  # type: ignore[arg-type]
+
+
+def _chip_and_devices() -> tuple[str, int]:
+    """The kind of chip, such as ``v5litepod``, and how many devices compute one rank's batch."""
+    import torch_xla.runtime as xr
+    from torch_xla._internal.tpu import get_tpu_env
+
+    chip = get_tpu_env()["ACCELERATOR_TYPE"].lower().partition("-")[0]
+    return chip, xr.addressable_runtime_device_count() if xr.is_spmd() else 1
