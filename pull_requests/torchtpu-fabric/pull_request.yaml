@@ -12,6 +12,7 @@ changelog:
   fabric:
     - Added experimental support for one TPU chip through TorchTPU
 edits:
+  fabric/accelerators/torchtpu.py: [TorchTPUAccelerator.setup_device]
   fabric/connector.py:
     - _Connector._choose_auto_accelerator
     - _Connector._set_parallel_devices_and_init_accelerator

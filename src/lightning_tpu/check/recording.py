@@ -91,6 +91,7 @@ def _environment(records: Records) -> dict[str, str]:
         "XLA_IR_DEBUG": "1",
         "XLA_HLO_DEBUG": "1",
         "XLA_METRICS_SAMPLES": "1",  # they are copied whenever a count is read
+        "PL_XLA_CACHE_GB": "0",  # or a graph that an earlier run has compiled would not be recorded
         "PYTHONUNBUFFERED": "1",
     }
     # The emulator's settings for the CPU runtime serve, but not its ranks

@@ -75,6 +75,8 @@ class Settings:
             "PJRT_CPU_ASYNC_CLIENT": "0",
             "XLA_THREAD_POOL_SIZE": pool_size,
             "PJRT_NPROC": pool_size,
+            # The CPU client can store a graph but not load it, and would warn of each
+            "TF_CPP_MIN_LOG_LEVEL": os.environ.get("TF_CPP_MIN_LOG_LEVEL", "2"),
         }
 
 

@@ -4,6 +4,7 @@ import torch
 from typing_extensions import override
 
 from lightning.fabric.accelerators.accelerator import Accelerator
+from lightning.fabric.utilities.torchtpu.persistent_cache import _bound_cache_folders
 from lightning.fabric.utilities.torchtpu.runtime import _chip_count, _device
 
 
@@ -17,6 +18,7 @@ class TorchTPUAccelerator(Accelerator):
     @override
     def setup_device(self, device: torch.device) -> None:
         """A process has one chip, which the runtime opens when it is first used."""
+        _bound_cache_folders()
 
     @override
     def teardown(self) -> None:

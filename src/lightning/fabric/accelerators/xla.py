@@ -9,7 +9,7 @@ from lightning.fabric.utilities.xla.collectives import _gather_in_step
 from lightning.fabric.utilities.xla.device import _device, _is_replicated, _is_runtime_running
 from lightning.fabric.utilities.xla.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.xla.patches.metrics import _metrics
-from lightning.fabric.utilities.xla.persistent_cache import _use_own_cache_folder
+from lightning.fabric.utilities.xla.persistent_cache import _use_cache_folder
 from lightning.fabric.utilities.xla.two_ranks.thread_rank import _shares_process
 from lightning_tpu.graft import Amend, original
 
@@ -22,10 +22,10 @@ class XLAAccelerator(upstream.XLAAccelerator, metaclass=Amend):
         if not _is_runtime_running():
             return
         _device.is_stepping_thread = True
+        _use_cache_folder()
         _PATCHES.apply(_When.DEVICE)
         shared._PATCHES.apply(shared._When.DEVICE)
         if _is_replicated():
-            _use_own_cache_folder()  # for a script that has started the runtime itself, under `torchrun`
             _PATCHES.apply(_When.SEVERAL_CORES)
             shared._PATCHES.apply(shared._When.COLLECTIVES, _gather_in_step, lambda _: _is_replicated())
         _metrics.cover_all_ranks = _is_replicated()

@@ -6,6 +6,7 @@ The runtime reads the process's variables when it starts, and Python reads its o
 import os
 
 from lightning_tpu.emulator import EmulatorError
+from lightning_tpu.emulator.torchtpu import program_cache
 
 _ALONE = {
     "RANK": "0",
@@ -30,6 +31,7 @@ def on_start() -> None:
     os.putenv = _put
     _at_start.update(_own())
     os.environ.update(_at_start)
+    program_cache.keep_to_process()
 
 
 def check_start() -> None:

@@ -11,6 +11,7 @@ from lightning.fabric.utilities.rank_zero import rank_zero_info, rank_zero_warn
 from lightning.fabric.utilities.torchtpu.joining import _host_count
 from lightning.fabric.utilities.torchtpu.patches.index import _PATCHES, _When
 from lightning.fabric.utilities.torchtpu.patches.layers import _gather_in_step, _is_one_of_several
+from lightning.fabric.utilities.torchtpu.persistent_cache import _name_cache_folders
 from lightning.fabric.utilities.torchtpu.runtime import _TORCHTPU_AVAILABLE, _chip_count
 from lightning.fabric.utilities.torchtpu.slowness import _TORCHTPU_STEP_WATCH
 
@@ -76,6 +77,7 @@ def _move_to_torchtpu(connector: Any, versions: Mapping[type, type]) -> None:
     for general, special in versions.items():
         _specialize(connector.strategy, general, special)
     connector.strategy._step_watch = _TORCHTPU_STEP_WATCH
+    _name_cache_folders()
     _PATCHES.apply(_When.STRATEGY)
     shared._PATCHES.apply(shared._When.DEVICE)
     shared._PATCHES.apply(shared._When.COLLECTIVES, _gather_in_step, _is_one_of_several)

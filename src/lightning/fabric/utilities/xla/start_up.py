@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Optional
 
-from lightning.fabric.utilities.xla.persistent_cache import _use_own_cache_folder
+from lightning.fabric.utilities.xla.persistent_cache import _use_cache_folder
 from lightning.fabric.utilities.xla.presets import kaggle, kubernetes
 
 _host_index: Optional[int] = None
@@ -39,7 +39,7 @@ def _start_runtime(local_rank: int, local_size: int, initialize: Callable[[int, 
     _require_all_cores(min(xr.local_device_count(), xr.global_device_count()), "rank")
     for device in xm.get_xla_supported_devices():  # this table has no lock, so it is filled before any thread starts
         torch_xla._XLAC._set_all_reduce_token(device, None)
-    _use_own_cache_folder()
+    _use_cache_folder()
 
 
 def _require_all_cores(count: int, noun: str) -> None:

@@ -7,6 +7,7 @@ from lightning.fabric.utilities.patching import _Patch, _Patches
 from lightning.fabric.utilities.xla.patches import (
     alike_graphs,
     all_reduce,
+    cached_precision,
     compilation,
     data_pipes,
     device_stream,
@@ -175,6 +176,13 @@ _PATCHES = _Patches(
         reason="`torch.utils.checkpoint` raises without `torch.xla`, and XLA would merge the recomputation away.",
         upstream="https://github.com/pytorch/xla/issues/5766",
         until="PyTorch's own function replays dropout on XLA, and sets a barrier.",
+    ),
+    _Patch(
+        _When.DEVICE,
+        cached_precision._follow_precision,
+        reason="A graph's key leaves out the precision of its products, so a later run would load one with another.",
+        upstream=f"{_XLA}/csrc/xla_graph_executor.cpp",
+        until="The precision is part of the key.",
     ),
     _Patch(
         _When.DEVICE,
