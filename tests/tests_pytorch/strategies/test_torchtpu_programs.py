@@ -1,3 +1,4 @@
+import copy
 import os
 
 import pytest
@@ -113,3 +114,32 @@ def test_a_compiled_module_gives_one_devices_results(is_manual):
     torch.testing.assert_close(model.state_dict(), reference.state_dict())
     torch.testing.assert_close(logged, cpu.callback_metrics)
     torch.testing.assert_close(predictions, cpu.predict(reference, rows))
+
+
+@pytest.mark.tpu
+def test_compile_takes_the_arguments_of_a_script_for_gpus():
+    loader = DataLoader(points(8), 3)
+    cpu_trainer(".", max_epochs=2).fit(reference := Regression(), loader)
+    for options in ({"mode": "reduce-overhead"}, {"backend": "inductor"}, {"dynamic": True}):
+        torch.compiler.reset()
+        compiled = torch.compile(model := Regression(), **options)
+        tpu_trainer(".", devices=1, max_epochs=2).fit(compiled, loader)
+        torch.testing.assert_close(model.state_dict(), reference.state_dict())
+
+
+class Recurrent(Regression):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.memory = torch.nn.BatchNorm1d(4), torch.nn.LSTM(4, 4)
+
+    def loss(self, batch):
+        return super().loss((self.memory(self.norm(batch[0])[None])[0][0], batch[1]))
+
+
+@pytest.mark.tpu("2x1")
+@pytest.mark.parametrize("devices", [1, "auto"])
+def test_compiled_recurrent_and_synced_layers_train(devices):
+    reference, batches = copy.deepcopy(model := Recurrent()), cpu_batches if devices == 1 else tpu_batches
+    tpu_trainer(".", devices=devices, max_epochs=1, sync_batchnorm=devices != 1).fit(torch.compile(model), batches(2))
+    cpu_trainer(".", max_epochs=1).fit(reference, cpu_batches(2))
+    torch.testing.assert_close(model.state_dict(), reference.state_dict())

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from lightning.fabric.utilities.patches import sparse_adam
 from lightning.fabric.utilities.patching import _Patch, _Patches
-from lightning.fabric.utilities.torchtpu.patches import fusing, gaps, groups, layers, operators, seeds
+from lightning.fabric.utilities.torchtpu.patches import compilation, fusing, gaps, groups, layers, operators, seeds
 
 _TORCHTPU = "https://github.com/google-pytorch/torch_tpu"
 
@@ -71,6 +71,20 @@ _PATCHES = _Patches(
         reason="A collective is put off too, even past its `wait`, so a rank that alone reads the result would hang.",
         upstream=_TORCHTPU,
         until="TorchTPU starts a collective when it is called.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        compilation._accept_arguments_for_gpus,
+        reason="`torch.compile` would raise with a `mode`, with `backend='inductor'` or with `dynamic=True`.",
+        upstream=_TORCHTPU,
+        until="TorchTPU's backend takes them.",
+    ),
+    _Patch(
+        _When.STRATEGY,
+        compilation._leave_recurrent_layers_out,
+        reason="A compiled `LSTM` gets no gradient, so it would silently stay untrained.",
+        upstream=_TORCHTPU,
+        until="The output of a compiled recurrent layer requires a gradient.",
     ),
     _Patch(
         _When.RANKS,

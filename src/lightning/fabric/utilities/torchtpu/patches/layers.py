@@ -32,4 +32,4 @@ class _Gather(Function):
     def backward(context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
         total = gradient.clone()
         dist.all_reduce(total)
-        return total[dist.get_rank()]
+        return total[dist.get_rank()].clone()  # a compiled backward can't take a view
