@@ -6,6 +6,7 @@ import torch
 import torchmetrics
 from torch.utils.data import DataLoader
 
+from lightning.fabric import Fabric
 from lightning.pytorch import LightningModule
 from tests_pytorch.helpers.xla import (
     Regression,
@@ -143,3 +144,12 @@ def test_compiled_recurrent_and_synced_layers_train(devices):
     tpu_trainer(".", devices=devices, max_epochs=1, sync_batchnorm=devices != 1).fit(torch.compile(model), batches(2))
     cpu_trainer(".", max_epochs=1).fit(reference, cpu_batches(2))
     torch.testing.assert_close(model.state_dict(), reference.state_dict())
+
+
+@pytest.mark.tpu
+def test_a_graph_with_an_operator_on_the_host_runs_uncompiled():
+    fabric, layer = Fabric(accelerator="tpu", devices=1), torch.nn.AdaptiveMaxPool3d(3)
+    rows = torch.rand(1, 5, 6, 7)
+    with pytest.warns(UserWarning, match="runs on the host"):
+        result = torch.compile(lambda x: layer(x) + 1)(rows.to(fabric.device))
+    torch.testing.assert_close(result.cpu(), layer(rows) + 1)

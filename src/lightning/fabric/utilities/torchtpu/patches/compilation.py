@@ -17,9 +17,15 @@ def _accept_arguments_for_gpus() -> None:
 
     @functools.wraps(for_tpu)
     def without_mode(backend: Any, graph: Any, inputs: Any, mode: Any = None, **kwargs: Any) -> Callable:
+        reason = "TorchTPU lacks `dynamic=True`"
         if torch._dynamo.config.assume_static_by_default:
-            return for_tpu(backend, graph, inputs, **kwargs)
-        rank_zero_warn("`torch.compile` is skipped, because TorchTPU lacks `dynamic=True`. Steps are still fused.")
+            try:
+                return for_tpu(backend, graph, inputs, **kwargs)
+            except RuntimeError as error:
+                if "cannot Materialize() a placeholder" not in str(error):
+                    raise
+                reason = "one of its operators runs on the host"
+        rank_zero_warn(f"`torch.compile` leaves a graph out, because {reason}. Its operations are still fused.")
         return graph.forward
 
     @functools.wraps(for_others)

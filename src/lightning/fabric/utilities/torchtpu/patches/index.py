@@ -75,7 +75,7 @@ _PATCHES = _Patches(
     _Patch(
         _When.STRATEGY,
         compilation._accept_arguments_for_gpus,
-        reason="`torch.compile` would raise with a `mode`, with `backend='inductor'` or with `dynamic=True`.",
+        reason="`torch.compile` would raise on a `mode`, 'inductor', `dynamic=True` or an operator on the host.",
         upstream=_TORCHTPU,
         until="TorchTPU's backend takes them.",
     ),

@@ -28,7 +28,7 @@ def _skips_repeated_checks(log: Callable) -> Callable:
         if item is not None and item._checked_call == call:
             item.to(value.device)
             batch_size = results._extract_batch_size(item, batch_size, item.meta)
-            results.update_metrics(key, value.detach(), batch_size)  # which copies what it keeps
+            results.update_metrics(key, value.detach() if value.requires_grad else value, batch_size)  # which copies
             connector._current_fx = hook
             return None
         log(module, name, value, **kwargs)

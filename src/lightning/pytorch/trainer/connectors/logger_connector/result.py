@@ -128,6 +128,9 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
 
     def _value_of(self, item: _ResultMetric, on_step: bool) -> Optional[Tensor]:
         """Until an epoch's value is shared, it is this rank's own, and is not kept."""
+        latest: Any = item._forward_cache
+        if on_step and item.meta.on_step and self._graph_control.is_lazy(latest) and not latest.requires_grad:
+            return latest  # detaching a lazy tensor takes as long as tracing an operation
         if on_step or not (self._shares_values and item.is_tensor and item.meta.on_epoch) or item._computed is not None:
             return self._get_cache(item, on_step)
         return item.value / item.cumulated_batch_size if item.meta.is_mean_reduction else item.value
