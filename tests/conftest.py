@@ -35,7 +35,7 @@ def pytest_configure(config):
     else:
         os.environ[STRICT_VARIABLE] = "1"
     os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
-    os.environ["PL_XLA_CACHE_GB"] = "0"  # or what a test compiles would depend on the tests before it
+    os.environ.setdefault("PL_XLA_CACHE_GB", "0")  # or what a test compiles would depend on the tests before it
     if not config.getoption("hardware"):
         os.environ.update(offline_variables())
         if ON_TORCHTPU:  # which looks for chips when PyTorch is imported

@@ -134,7 +134,7 @@ class Recurrent(Regression):
         self.norm, self.memory = torch.nn.BatchNorm1d(4), torch.nn.LSTM(4, 4)
 
     def loss(self, batch):
-        return super().loss((self.memory(self.norm(batch[0])[None])[0][0], batch[1]))
+        return super().loss((self.norm(self.memory(batch[0][None])[0][0]), batch[1]))
 
 
 @pytest.mark.tpu("2x1")
@@ -153,3 +153,13 @@ def test_a_graph_with_an_operator_on_the_host_runs_uncompiled():
     with pytest.warns(UserWarning, match="runs on the host"):
         result = torch.compile(lambda x: layer(x) + 1)(rows.to(fabric.device))
     torch.testing.assert_close(result.cpu(), layer(rows) + 1)
+
+
+@pytest.mark.tpu
+@pytest.mark.time_limit(60)
+def test_a_draw_with_a_tensor_of_deviations_does_not_hang():
+    ones = torch.ones(3).to(Fabric(accelerator="tpu", devices=1).device)
+    for mean in (2.0, ones * 2):
+        for options in ({}, {"out": torch.empty_like(ones)}):
+            assert torch.normal(mean, ones * 0, **options).tolist() == [2, 2, 2]
+    assert torch.normal(ones * 2, 0.0).tolist() == (ones * 1).normal_(2, 0).tolist() == [2, 2, 2]

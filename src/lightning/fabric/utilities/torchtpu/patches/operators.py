@@ -5,6 +5,7 @@
 """
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ from torch import nn
 
 from lightning.fabric.utilities.kernels import common_rows as common
 from lightning.fabric.utilities.kernels import extremes, general, indexing, normalization, windows
+from lightning.fabric.utilities.kernels.call import _Call
 from lightning.fabric.utilities.kernels.examples import _buffers_of, _given, _marking, _with_gradient
 from lightning.fabric.utilities.patches.operators import _mend_operators, _Row
 
@@ -20,6 +22,18 @@ _OPS = f"{_CSRC}/ops"
 _REGISTRATIONS = f"{_CSRC}/eager/tpu_aten_kernels.cc"
 _REFLECTION = 2  # as aten numbers the modes of padding
 _CLASS_LOSSES = "cross_entropy_loss nll_loss_nd"
+
+
+def _without_deferring(call: _Call, **_: Any) -> Any:
+    from torch_tpu._internal import execution_mode as modes
+
+    if modes.eager_mode != modes.EagerMode.DEFER_AND_FUSE:
+        return call.proceed()
+    modes.execution_mode_impl._push_eager_mode(modes.EagerMode.DEFER_NEVER.value)  # `set_eager_mode` would warn
+    try:
+        return call.proceed()
+    finally:
+        modes.execution_mode_impl._pop_eager_mode()
 
 
 _TABLE = (
@@ -171,6 +185,13 @@ _TABLE = (
     common._INDICES_OUT_OF_RANGE(source=f"{_OPS}/index"),
     common._NEGATIVE_PADDING(
         operators=common._with_gradients(*(f"replication_pad{n}d" for n in "123")), source=f"{_OPS}/replication_pad"
+    ),
+    _Row(
+        "With fusing, `normal` waits for ever to check a tensor of deviations",
+        "normal.Tensor_Tensor normal.Tensor_Tensor_out normal.float_Tensor normal.float_Tensor_out",
+        _without_deferring,
+        f"{_OPS}/normal",
+        example=None,
     ),
 )
 
