@@ -61,6 +61,12 @@ def _against(module: str, function: str, **options: Any) -> Programs:
     return {"ours": ("with_lightning", function, arguments), "by hand": (module, function, arguments)}
 
 
+def _on_torchtpu(**options: Any) -> Programs:
+    programs = _against("by_hand_torchtpu", "train", **options)
+    module, function, arguments = programs["by hand"]
+    return {**programs, "packed": (module, function, arguments | {"packed": True})}
+
+
 def _prediction(**arguments: Any) -> Programs:
     ours = ("with_lightning", "predict", arguments)
     return {"ours": ours, "per rank": ("with_lightning", "predict", {**arguments, "gather": False}), "stock": ours}
@@ -109,7 +115,7 @@ CASES = {
 }
 if installed_backend() == TORCHTPU:
     CASES = {
-        f"transformer on TorchTPU, {mode}": Case(_against("by_hand_torchtpu", "train", compiled=compiled), rounds=12)
+        f"transformer on TorchTPU, {mode}": Case(_on_torchtpu(compiled=compiled), rounds=6)
         for mode, compiled in (("fused", False), ("compiled", True))
     }
 

@@ -5,7 +5,7 @@ import torch
 
 from lightning.fabric.utilities.parameters import _keep_parameters
 from lightning.fabric.utilities.torchtpu.checkpoints import _on_host
-from lightning.fabric.utilities.torchtpu.runtime import _device, _open_chip
+from lightning.fabric.utilities.torchtpu.runtime import _device, _open_chip, _start_deferred
 from lightning.fabric.utilities.types import _PATH
 from lightning.pytorch.strategies.single_device import SingleDeviceStrategy
 from lightning.pytorch.strategies.strategy import Strategy
@@ -21,6 +21,10 @@ class _OnTorchTPU(Strategy):
     def model_to_device(self) -> None:
         with _keep_parameters(self.model):
             super().model_to_device()  # type: ignore[safe-super]
+
+    def post_training_step(self) -> None:
+        _start_deferred()  # while the loss is alive. Once it is a temporary of two results, the runtime cuts far more.
+        super().post_training_step()
 
     def save_checkpoint(
         self, checkpoint: dict[str, Any], filepath: _PATH, storage_options: Optional[Any] = None
