@@ -37,7 +37,7 @@ def _accept_arguments_for_gpus() -> None:
         return for_others(inductor, graph, inputs, *args, **kwargs)
 
     TpuBackend.__call__ = without_mode
-    torch._TorchCompileInductorWrapper.__call__ = choose  # type: ignore[method-assign]
+    torch._TorchCompileInductorWrapper.__call__ = choose  # type: ignore[method-assign,assignment]
 
 
 def _leave_recurrent_layers_out() -> None:
