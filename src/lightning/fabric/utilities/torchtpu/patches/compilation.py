@@ -41,4 +41,5 @@ def _accept_arguments_for_gpus() -> None:
 
 
 def _leave_recurrent_layers_out() -> None:
-    torch._dynamo.config.allow_rnn = False  # PyTorch's own default
+    if getattr(torch._dynamo.config, "allow_rnn", False):  # not every torch has it
+        torch._dynamo.config.allow_rnn = False
