@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from lightning.fabric.utilities.torchtpu.persistent_cache import _SHARED_MEMORY, _name_in_memory
 from lightning.pytorch import Callback
 from tests_pytorch.helpers.xla import Regression, note, notes, tpu_batches, tpu_trainer, world_size
 
@@ -24,6 +23,8 @@ def cache(tmp_path, monkeypatch):
 
 
 def _reboot(cache):
+    from lightning.fabric.utilities.torchtpu.persistent_cache import _SHARED_MEMORY, _name_in_memory
+
     shutil.rmtree(_SHARED_MEMORY / _name_in_memory(cache / "torchtpu"), ignore_errors=True)
 
 
