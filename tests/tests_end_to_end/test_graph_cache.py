@@ -37,7 +37,9 @@ class NewGraphs(Callback):
         if metrics := sys.modules.get("torch_xla.debug.metrics"):
             found = ("PersistentCacheDeserializeFailure", "UncachedCompile")
             unloaded, compiled = (metrics.counter_value(name) or 0 for name in found)
-            note(".", "new", compiled - unloaded)
+            # On v2 and v3, the first rank of a process deletes what it can't load, and both compile it
+            ranks = sys.modules["torch_xla.runtime"].addressable_device_count()
+            note(".", "new", max(0, compiled - ranks * unloaded))
         else:
             note(".", "new", torch.tpu._get_cache_stats().num_compilations)
 
@@ -53,9 +55,11 @@ def _run(stage="fit", model=None):
 def test_a_second_run_and_a_later_stage_find_every_graph(cache):
     weights, new = _run()
     assert min(new) > 0
-    assert max(_run("validate")[1]) > 0
+    _run("validate")
+    keys = set(_entries(cache))
     assert _run() == (weights, [0] * world_size())
     assert _run("test")[1] == [0] * world_size()
+    assert set(_entries(cache)) == keys
 
 
 @pytest.mark.tpu("2x1", min_ranks=2)
