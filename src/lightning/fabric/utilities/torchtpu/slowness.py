@@ -49,7 +49,7 @@ class _TorchTPUSlowness(_Slowness):
 class _TorchTPUStepWatch(_SlownessWatch):
     @override
     def _before_step(self) -> None:
-        """So no program spans two steps, and a step is fused alike on each rank and after a resume."""
+        """So no program spans two steps, and work that nobody reads doesn't pile up."""
         _start_deferred()
 
 

@@ -84,7 +84,7 @@ def _link_to_settings(slot: Path) -> None:
     link.unlink(missing_ok=True)
     folder.mkdir(exist_ok=True)
     link.symlink_to(folder.name)
-    # Left by a kill or a full disk. torch_xla itself replaces an entry that it can't parse, but no bytes do parse.
+    # Left by a kill or a full disk. torch_xla itself replaces an entry that it can't parse, but an empty one parses.
     for entry in folder.iterdir():
         if not entry.stat().st_size:
             entry.unlink()
