@@ -51,6 +51,7 @@ def _training(model: str, metrics: int, **options: Any) -> Programs:
     return {
         "ours": ours,
         "by hand": ("by_hand", "train", arguments),
+        "foreach": ("by_hand", "train", arguments | {"foreach": True}),
         "accelerate": ("by_hand", "train_with_accelerate", arguments),
         "stock": ours,
     }

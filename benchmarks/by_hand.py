@@ -12,8 +12,8 @@ from tqdm import tqdm
 from benchmarks import workloads
 
 
-def train(model: str, metrics: int) -> None:
-    torch_xla.launch(_torch_xla_loop, (model, metrics), start_method="fork")
+def train(model: str, metrics: int, foreach: bool | None = None) -> None:
+    torch_xla.launch(_torch_xla_loop, (model, metrics, foreach), start_method="fork")
 
 
 def train_with_accelerate(model: str, metrics: int) -> None:
@@ -22,10 +22,10 @@ def train_with_accelerate(model: str, metrics: int) -> None:
     torch_xla.launch(_accelerate_loop, (model, metrics), start_method="fork")
 
 
-def _torch_xla_loop(rank: int, model: str, metrics: int) -> None:
+def _torch_xla_loop(rank: int, model: str, metrics: int, foreach: bool | None) -> None:
     device, meter = torch_xla.device(), workloads.Meter(model)
     module = workloads.network(model).to(device)
-    optimizer = workloads.optimizer(module)
+    optimizer = workloads.optimizer(module, foreach)
     rows, batch_size = workloads.dataset(model)
     loader = DataLoader(rows, batch_size, sampler=DistributedSampler(rows, xr.world_size(), rank))
     bar = tqdm(MpDeviceLoader(loader, device), disable=rank != 0)

@@ -32,8 +32,8 @@ def dataset(model: str) -> tuple[TensorDataset, int]:
     return TensorDataset(torch.randn(RANKS * batch_size * Meter(model).steps, *shape)), batch_size
 
 
-def optimizer(module: nn.Module) -> torch.optim.Optimizer:
-    return torch.optim.SGD(module.parameters(), lr=0.01, momentum=0.9)
+def optimizer(module: nn.Module, foreach: bool | None = None) -> torch.optim.Optimizer:
+    return torch.optim.SGD(module.parameters(), lr=0.01, momentum=0.9, foreach=foreach)
 
 
 def loss_and_metrics(module: nn.Module, inputs: torch.Tensor, count: int) -> tuple[torch.Tensor, list[torch.Tensor]]:

@@ -18,7 +18,7 @@ from lightning.fabric.utilities.xla.collectives import _all_gather, _all_reduce
 from lightning.fabric.utilities.xla.dtype import _is_true_half
 from lightning.fabric.utilities.xla.graph_control import _XLAGraphControl
 from lightning.fabric.utilities.xla.objects import _named_barrier
-from lightning.fabric.utilities.xla.optimizers import _unfused
+from lightning.fabric.utilities.xla.optimizers import _adapted_to_xla
 from lightning.fabric.utilities.xla.ranks import _broadcast, _enter_rank
 from lightning.fabric.utilities.xla.slowness import _XLA_STEP_WATCH
 from lightning_tpu.graft import Amend, original
@@ -48,7 +48,7 @@ class XLAFSDPStrategy(upstream.XLAFSDPStrategy, metaclass=Amend):
 
     @override
     def optimizer_step(self, optimizer: Optimizable, **kwargs: Any) -> Any:
-        with _unfused(optimizer):
+        with _adapted_to_xla(optimizer):
             return original(XLAFSDPStrategy.optimizer_step)(self, optimizer, **kwargs)
 
     @override

@@ -21,7 +21,7 @@ from lightning.fabric.utilities.xla.dtype import (
 )
 from lightning.fabric.utilities.xla.gradient_copies import _drop_gradient_bases
 from lightning.fabric.utilities.xla.gradients import _average_gradients
-from lightning.fabric.utilities.xla.optimizers import _unfused, _with_mean_loss
+from lightning.fabric.utilities.xla.optimizers import _adapted_to_xla, _with_mean_loss
 from lightning_tpu.graft import Amend, removed
 
 _PRECISION_INPUT = Literal["32-true", "16-true", "bf16-true", "16-mixed", "bf16-mixed"]
@@ -75,7 +75,7 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
         _drop_gradient_bases([optimizer])
         if "closure" in kwargs and _steers_by_loss(type(optimizer)):
             kwargs["closure"] = partial(_with_mean_loss, kwargs["closure"])
-        with _unfused(optimizer):
+        with _adapted_to_xla(optimizer):
             _average_gradients({"the optimizer": optimizer})
             result = optimizer.step(**kwargs)
         xm.mark_step()

@@ -10,12 +10,17 @@ import torch
 from lightning.fabric.utilities.rank_zero import rank_zero_info
 from lightning.fabric.utilities.xla.device import _is_replicated
 
+_LISTING = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)  # whose `foreach` gives the same bits
+
 
 @contextmanager
-def _unfused(optimizer: Any) -> Iterator[None]:
+def _adapted_to_xla(optimizer: Any) -> Iterator[None]:
     """Around a step. Outside it the optimizer is as the user has configured it, and so are its checkpoints."""
-    groups = [group for group in optimizer.param_groups if group.get("fused") is True]
-    for group in groups:
+    fused = [group for group in optimizer.param_groups if group.get("fused") is True]
+    listed = [group for group in optimizer.param_groups if type(optimizer) in _LISTING and _suits_foreach(group)]
+    for group in listed:
+        group["foreach"] = True
+    for group in fused:
         _note_unfused(type(optimizer).__name__)
         group["fused"] = False
         for weight in () if group.get("capturable") else group["params"]:
@@ -25,8 +30,24 @@ def _unfused(optimizer: Any) -> Iterator[None]:
     try:
         yield
     finally:
-        for group in groups:
+        for group in listed:
+            group["foreach"] = None
+        for group in fused:
             group["fused"] = True
+
+
+def _suits_foreach(group: dict[str, Any]) -> bool:
+    """Whether ``foreach``, which takes less time to trace, is left to us and changes no result.
+
+    It refuses tensors as options, overwrites the gradients for Nesterov's momentum, and rounds other types otherwise.
+
+    """
+    return (
+        group["foreach"] is None
+        and not any(group.get(option) for option in ("capturable", "differentiable", "nesterov"))
+        and not any(isinstance(option, torch.Tensor) for option in (*group.values(), *group.get("betas", ())))
+        and all(type(it) is torch.nn.Parameter and it.is_xla and it.dtype == torch.float32 for it in group["params"])
+    )
 
 
 @functools.cache

@@ -23,7 +23,7 @@ from lightning.fabric.utilities.xla.dtype import (
 )
 from lightning.fabric.utilities.xla.gradient_copies import _drop_gradient_bases
 from lightning.fabric.utilities.xla.gradients import _average_gradients
-from lightning.fabric.utilities.xla.optimizers import _unfused, _with_mean_loss
+from lightning.fabric.utilities.xla.optimizers import _adapted_to_xla, _with_mean_loss
 from lightning.fabric.utilities.xla.replicas import _refuse_norm_of_shards
 from lightning.pytorch.plugins.precision import xla as upstream
 from lightning.pytorch.plugins.precision.amp import MixedPrecision
@@ -113,7 +113,7 @@ class XLAPrecision(upstream.XLAPrecision, metaclass=Amend):
     ) -> Any:
         import torch_xla.core.xla_model as xm
 
-        with _unfused(optimizer):
+        with _adapted_to_xla(optimizer):
             loss = super().optimizer_step(
                 optimizer, model, partial(self._xla_wrap_closure, optimizer, closure), **kwargs
             )
