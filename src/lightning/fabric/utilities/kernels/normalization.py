@@ -52,7 +52,8 @@ def _around_first_value(call: _Call, input: Tensor, **arguments: Any) -> _Normal
     else:
         groups, axes = input, (0, *range(2, input.ndim))  # type: ignore[assignment]
     first = groups
-    for axis in axes:
+    for axis in (axis for axis in axes if groups.shape[axis] > 1):
         first = first.narrow(axis, 0, 1)
-    output, mean, inverse_deviation = call.proceed(input=(groups - first).reshape(input.shape))
+    centered = groups - first
+    output, mean, inverse_deviation = call.proceed(input=centered if groups is input else centered.reshape(input.shape))
     return output, mean + first.reshape(mean.shape), inverse_deviation

@@ -64,7 +64,7 @@ def _watch_collectives() -> None:
     def end_graph(*args: Any, **kwargs: Any) -> None:
         if _graphs.is_tail:
             _graphs.tails = hash((_graphs.tails, _graph_hash()))
-        _graphs.holds_collective = _graphs.is_tail = _graphs.step_differs = False
+        _graphs.holds_collective = _graphs.is_tail = _graphs.step_differs = _graph.has_pending_collectives = False
         step_marker(*args, **kwargs)
 
     torch_xla._XLAC._xla_step_marker = end_graph
