@@ -60,6 +60,36 @@ def test_a_script_can_turn_fusing_off():
     assert notes(".", "step 3")[0] - notes(".", "step 2")[0] > 40
 
 
+class TenMetrics(Regression):
+    def on_train_start(self):
+        self.reads, item = 0, torch.Tensor.item
+
+        def count(tensor):
+            self.reads += tensor.device.type == "tpu"
+            return item(tensor)
+
+        torch.Tensor.item = count
+
+    def on_train_batch_start(self, batch, batch_idx):
+        note(".", f"step {batch_idx}", [_programs(), self.reads])
+
+    def training_step(self, batch):
+        loss = self.loss(batch)
+        self.log_dict({f"m{index}": loss.detach() * index for index in range(10)}, prog_bar=True)
+        return loss
+
+
+@pytest.mark.tpu("2x1")
+@pytest.mark.parametrize("shows", [False, True])
+def test_metrics_are_read_only_to_be_shown_and_take_no_program_each(shows):
+    (trainer := tpu_trainer(".", max_epochs=1, enable_progress_bar=shows)).fit(TenMetrics(), tpu_batches(4))
+    before, after = (torch.tensor([*notes(".", f"step {index}").values()]) for index in (2, 3))
+    programs, reads = (after - before).T.tolist()
+    assert max(programs) <= 16
+    assert reads == [10 * shows] + [0] * (world_size() - 1)
+    assert trainer.progress_bar_metrics == {name: value.item() for name, value in trainer.callback_metrics.items()}
+
+
 class Unread(Regression):
     def predict_step(self, batch):
         from torch_tpu._internal.sync import is_materializing

@@ -32,7 +32,7 @@ class _GraphControl:
     def reduce_together(self, tensors: list[Tensor], reduce: Callable[[Tensor], Tensor]) -> list[Tensor]:
         """What ``reduce`` gives for each tensor, in as few calls as may be. The collectives may stay in the graph."""
         if len({(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors}) == 1 < len(tensors):
-            return list(reduce(torch.stack(tensors)))
+            return [part.clone() for part in reduce(torch.stack(tensors))]  # reading a view would take a program
         return list(map(reduce, tensors))
 
     def deferring_collectives(self) -> AbstractContextManager:

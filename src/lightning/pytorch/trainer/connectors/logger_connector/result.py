@@ -119,10 +119,9 @@ class _ResultCollection(upstream._ResultCollection, metaclass=Amend):
                     found["log"][forked_name] = value
                 if self.training or not on_step:
                     found["callback"].update({name: value, forked_name: value})
-                if item.meta.prog_bar:  # reading a lazy tensor waits for the device, so that is left until it is shown
-                    shown: Any = (
-                        value if self._graph_control.is_lazy(value) else upstream.convert_tensors_to_scalars(value)
-                    )
+                if item.meta.prog_bar:  # a read waits for the TPU, so that is left until the value is shown
+                    is_on_tpu = on_step and value.device.type in ("xla", "tpu")
+                    shown: Any = value if is_on_tpu else upstream.convert_tensors_to_scalars(value)
                     found["pbar"][forked_name] = shown
         return found
 
