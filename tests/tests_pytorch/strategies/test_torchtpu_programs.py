@@ -193,3 +193,11 @@ def test_a_draw_with_a_tensor_of_deviations_does_not_hang():
         for options in ({}, {"out": torch.empty_like(ones)}):
             assert torch.normal(mean, ones * 0, **options).tolist() == [2, 2, 2]
     assert torch.normal(ones * 2, 0.0).tolist() == (ones * 1).normal_(2, 0).tolist() == [2, 2, 2]
+
+
+@pytest.mark.tpu
+def test_a_compiled_rms_norm_takes_an_empty_batch():
+    device = Fabric(accelerator="tpu", devices=1).device
+    layer, rows = torch.nn.RMSNorm(4).to(device), torch.rand(0, 4).to(device).requires_grad_()
+    torch.compile(layer)(rows).sum().backward()
+    assert (layer.weight.grad.tolist(), rows.grad.shape) == ([0] * 4, (0, 4))

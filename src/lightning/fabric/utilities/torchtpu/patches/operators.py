@@ -47,6 +47,14 @@ _TABLE = (
         when=normalization._updates_statistics,
     ),
     common._LARGE_MEAN(operators="native_batch_norm native_layer_norm native_group_norm", source=f"{_OPS}/layer_norm"),
+    _Row(
+        "Under `torch.compile`, the gradient of an empty batch's `RMSNorm` ends the process",
+        "_fused_rms_norm_backward",
+        general._decomposed,
+        _REGISTRATIONS,
+        example=None,
+        when=general._is_empty,
+    ),
     # Gradients
     _Row(
         "AvgPool1d and LPPool1d cut the gradient",
