@@ -1,6 +1,6 @@
 """Fine-tunes a pretrained sentence encoder to classify texts, on every core of a TPU.
 
-This is an ordinary LightningCLI script. It needs `transformers`, `charset-normalizer` and `jsonargparse[signatures]`.
+This is an ordinary LightningCLI script. It needs `transformers`, `charset-normalizer` and `jsonargparse[signatures]<5`.
 
     python examples/finetune.py fit                                            # prints a checkpoint's PATH
     python examples/finetune.py fit --ckpt_path PATH --trainer.max_epochs 5    # resumes
