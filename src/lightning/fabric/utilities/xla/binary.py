@@ -61,10 +61,12 @@ def _executor() -> _Executor:
         f"_ZN9torch_xla16XLAGraphExecutor12GetGraphHashERK{tensors.format('S_', 2, 4)}SaIS8_EE",
         f"_ZN{tensors.format('9torch_xla', 0, 3)}SaIS7_EED1Ev",
     )
+    # `graph_hash` writes to a map that has no lock, so it keeps the GIL from the other rank of its process
+    kinds = (*[ctypes.CFUNCTYPE] * 3, ctypes.PYFUNCTYPE, ctypes.CFUNCTYPE)
     return _Executor(
         *(
-            ctypes.CFUNCTYPE(ctypes.c_uint64, *[_Pointer] * arguments)(address)
-            for address, arguments in zip(addresses, (0, 1, 3, 2, 1))
+            kind(ctypes.c_uint64, *[_Pointer] * arguments)(address)
+            for kind, address, arguments in zip(kinds, addresses, (0, 1, 3, 2, 1))
         )
     )
 
@@ -86,7 +88,7 @@ def _pending_graph_hash() -> int:
     import torch_xla
 
     device, on_device = _current_device(torch_xla._XLAC._xla_get_default_device())
-    # Raises the error of the last graph, if it has failed. Thrown in the calls below, that would abort the process.
+    # Waits for the last graph, and raises its error. The calls below would wait with the GIL, and abort on an error.
     torch_xla._XLAC._xla_sync_multi([on_device], [], False, True)
     calls, tensors = _executor(), (_Pointer * 3)()  # a `std::vector`
     calls.live_tensors(tensors, calls.get(), device)
