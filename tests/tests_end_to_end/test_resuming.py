@@ -14,6 +14,8 @@ CASES = {
 MORE = {
     "in validation": Case(hook="on_validation_batch_start", validation=2, accumulation=3, saving="best"),
     "a stream that has just shown its shards": Case(loader="sharded stream", call=4),
+    "own generator on one device": Case(devices=1, loader="generator", call=7),
+    "time limit at an epoch's last batch": Case(validation=2, fault="max_time", call=9),
     "pod": Case(topology="2x1x2", saving="last", fault="SIGKILL", call=13),
     **{name: Case(loader=name, call=11, saving="steps") for name in LOADERS},
 }

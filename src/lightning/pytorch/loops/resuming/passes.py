@@ -14,6 +14,7 @@ from typing import Any, Optional
 from torch.utils.data import DataLoader
 from typing_extensions import override
 
+from lightning.fabric.utilities.overriding import _overriding
 from lightning.fabric.utilities.random_streams import _drawing_from, _Streams
 from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
 from lightning.fabric.utilities.sharing.loader import _read_with
@@ -63,6 +64,8 @@ class _ResumablePass(_Pass):
     saved_streams: Any = None
     streams: Optional[_Streams] = None
     has_ended = False
+    # While the loader is being opened, the orders to draw right after that
+    _undrawn: Optional[list[Iterator]] = None
 
     def __init__(
         self, sources: _Sources, start: Optional[dict[str, Any]] = None, skipped: int = 0, continues: bool = False
@@ -96,8 +99,14 @@ class _ResumablePass(_Pass):
         self.has_indices = True
         self.mark("order")
         batches = iter(order)
+        if "first indices" not in self._earlier or self.continues:
+            return read()
         # A resumed pass must have drawn its order before the generators are set for the next step
-        return _started(read()) if "first indices" in self._earlier and not self.continues else read()
+        if self._undrawn is None:
+            return _started(read())
+        ahead, indices = itertools.tee(read())
+        self._undrawn.append(ahead)  # but after the loader's own seed, as any other pass does
+        return indices
 
     @override
     def open(self, loader: Any, streams: Optional[_Streams] = None, noise_rank: Optional[int] = None) -> Iterator:
@@ -105,7 +114,11 @@ class _ResumablePass(_Pass):
             self.has_ended = True
             yield from ()
 
-        self.streams, batches = streams, iter(loader)
+        undrawn: list[Iterator] = []
+        with _overriding(self, _undrawn=undrawn):
+            self.streams, batches = streams, iter(loader)
+        for order in undrawn:
+            next(order, None)
         if self.has_ended:
             return iter(())
         if isinstance(loader, _Stateful) and _is_stream(loader) and "state" not in self.start:

@@ -105,13 +105,23 @@ class _Record:
             with _overriding(self._trainer.lightning_module, _current_fx_name="on_train_batch_end"):
                 self._late_hooks.pop(0)()
         if self._trainer.should_stop:  # which is about to force a validation
-            self.note_early_end()
+            self.note_early_end(adds_validation=self._adds_validation())
 
-    def note_early_end(self) -> None:
+    def _adds_validation(self) -> bool:
+        """Whether only the stop makes one due. By an interval of time, the ranks could answer differently."""
+        if getattr(self._trainer, "_val_check_time_interval", None) is not None:
+            return False
+        is_due = functools.partial(self._loop.epoch_loop._should_check_val_fx, self._loop._data_fetcher)
+        with _overriding(self._trainer, should_stop=False):
+            is_due_anyway = is_due()
+        return is_due() and not is_due_anyway
+
+    def note_early_end(self, adds_validation: bool = False) -> None:
         """Lightning ends an epoch that is cut short as if it were whole. A later run goes on from before that."""
         loop, trainer = self._loop, self._trainer
         is_stopping = (trainer.should_stop and loop._can_stop_early) or loop.epoch_loop._is_training_done
-        is_cut = is_stopping and self._outer_place is None and not loop.epoch_loop._num_ready_batches_reached()
+        is_whole = loop.epoch_loop._num_ready_batches_reached() and not adds_validation
+        is_cut = is_stopping and self._outer_place is None and not is_whole
         if is_cut and loop._final_state is None and not loop.epoch_loop.is_resuming:
             groups = [[{**group, "params": None} for group in each.param_groups] for each in trainer.optimizers]
             self.freeze(
