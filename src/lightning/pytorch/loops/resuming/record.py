@@ -111,7 +111,8 @@ class _Record:
         """Whether only the stop makes one due. By an interval of time, the ranks could answer differently."""
         if getattr(self._trainer, "_val_check_time_interval", None) is not None:
             return False
-        is_due = functools.partial(self._loop.epoch_loop._should_check_val_fx, self._loop._data_fetcher)
+        fetcher: Any = self._loop._data_fetcher
+        is_due = functools.partial(self._loop.epoch_loop._should_check_val_fx, fetcher)
         with _overriding(self._trainer, should_stop=False):
             is_due_anyway = is_due()
         return is_due() and not is_due_anyway
